@@ -1,0 +1,1 @@
+"""Where threads are saved: one interface, kept in memory or in SQL."""

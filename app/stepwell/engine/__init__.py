@@ -1,0 +1,1 @@
+"""Plan a step, run its tasks, apply their writes. Knows no HTTP and no SQL."""

@@ -1,0 +1,45 @@
+"""What a server asks of a run beyond the public API, through `CompiledStateGraph.arun`."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from stepwell.runtime import ServerInfo
+from stepwell.types import Interrupt
+
+Namespace = tuple[str, ...]
+
+
+class Listener(Protocol):
+    """Gets a run's stream as it happens, from whichever thread produced it. Nothing is buffered or copied."""
+
+    def chunk(self, mode: str, ns: Namespace, data: Any) -> None:
+        """A chunk of any mode but `values`."""
+
+    def values(self, ns: Namespace, values: Any, interrupts: tuple[Interrupt, ...], checkpoint_id: str | None) -> None:
+        """The whole state. `checkpoint_id` names a checkpoint already in the journal that holds exactly this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    listener: Listener
+    server_info: ServerInfo | None = None
+    limit_source: str | None = None
+    """Who set `recursion_limit`, such as "the request", for the error message."""
+    steps_used: int = 0
+    """Steps that earlier attempts took from the root graph's budget. If any, breakpoints hold before the first step."""
+    max_tasks: int | None = None
+    """The most tasks that one step may have."""
+    secret_keys: frozenset[str] = frozenset()
+    """`configurable` keys to keep out of metadata, beside those whose names give them away."""
+    around_task: Callable[[str, Namespace, int], AbstractContextManager[object]] | None = None
+    """Entered around each task, in its context, with the node, the namespace and the step."""
+
+
+class RunResult(NamedTuple):
+    output: Any
+    """What `invoke` returns, without `__interrupt__`."""
+    next: tuple[str, ...]
+    interrupts: Mapping[str, tuple[Interrupt, ...]]
+    """The open questions, by the id of the root graph's task."""
