@@ -1,0 +1,95 @@
+"""What code inside a node can ask for, at any call depth."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
+
+from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
+
+from stepwell.constants import CONF
+
+if TYPE_CHECKING:
+    from stepwell.runtime import Runtime
+    from stepwell.store.base import BaseStore
+    from stepwell.types import StreamWriter
+
+__all__ = ["get_config", "get_store", "get_stream_writer", "is_secret"]
+
+T = TypeVar("T")
+
+SCOPE: Final = "__stepwell_scope"
+"""The `configurable` key that leads from a node's config back to its task."""
+
+
+class TaskScope(Mapping[str, Any]):
+    """A running task.
+
+    It stands in for its own config in langchain-core's context variable, so a node that calls no model or
+    tool does not pay for building one.
+    """
+
+    @property
+    @abstractmethod
+    def config(self) -> RunnableConfig: ...
+
+    @property
+    @abstractmethod
+    def runtime(self) -> "Runtime[Any]": ...
+
+    @abstractmethod
+    def write(self, chunk: Any) -> None:
+        """Send a chunk to the `custom` stream."""
+
+    @abstractmethod
+    def ask(self, value: Any, check: Callable[[Any], T], response_schema: Any) -> T:
+        """Return the checked answer to the task's next question, or pause."""
+
+    def __getitem__(self, key: str) -> Any:
+        return cast("dict[str, Any]", self.config)[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.config)
+
+    def __len__(self) -> int:
+        return len(self.config)
+
+    def copy(self) -> RunnableConfig:
+        return self.config.copy()
+
+    def __deepcopy__(self, memo: object) -> "TaskScope":
+        return self
+
+
+def find_scope() -> TaskScope | None:
+    config: Any = var_child_runnable_config.get()
+    if isinstance(config, dict):
+        config = config.get(CONF, {}).get(SCOPE)
+    return cast("TaskScope | None", config)
+
+
+def current_scope() -> TaskScope:
+    scope = find_scope()
+    if scope is None:
+        raise RuntimeError("This function works only inside a node, task or tool of a running graph.")
+    return scope
+
+
+def get_config() -> RunnableConfig:
+    """The config of the running node, or of the Runnable that it is calling."""
+    config = var_child_runnable_config.get()
+    return config if isinstance(config, dict) else current_scope().config
+
+
+def get_store() -> "BaseStore":
+    """The store that the graph was compiled with. Without one it is `None`."""
+    return cast("BaseStore", current_scope().runtime.store)
+
+
+def get_stream_writer() -> "StreamWriter":
+    """A function that sends its argument to the `custom` stream."""
+    return current_scope().write
+
+
+def is_secret(name: str) -> bool:
+    """Whether a `configurable` key's name says that its value must not be stored or shown."""
+    return name.lower().endswith(("key", "token", "secret", "password"))
