@@ -1,0 +1,66 @@
+"""What the server needs of a graph, whichever engine runs it."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, Protocol
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.graph import Graph as Drawing
+
+from stepwell.engine.host import Host, RunResult
+from stepwell.runtime import RunControl
+from stepwell.types import All, Durability, StateSnapshot, StateUpdate, StreamMode
+
+
+class Graph(Protocol):
+    @property
+    def config(self) -> RunnableConfig | None: ...
+
+    async def arun(
+        self,
+        input: Any,
+        config: RunnableConfig,
+        *,
+        host: Host,
+        context: Any = None,
+        stream_mode: Sequence[StreamMode] = (),
+        subgraphs: bool = False,
+        durability: Durability | None = None,
+        control: RunControl | None = None,
+        interrupt_before: All | Sequence[str] | None = None,
+        interrupt_after: All | Sequence[str] | None = None,
+    ) -> RunResult: ...
+
+    def astream_events(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncIterator[Any]: ...
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot: ...
+
+    def aget_state_history(
+        self,
+        config: RunnableConfig,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[StateSnapshot]: ...
+
+    async def aupdate_state(
+        self, config: RunnableConfig, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> RunnableConfig: ...
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig: ...
+
+    async def aget_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Drawing: ...
+
+    def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> AsyncIterator[tuple[str, "Graph"]]: ...
+
+    def get_input_jsonschema(self) -> dict[str, Any]: ...
+
+    def get_output_jsonschema(self) -> dict[str, Any]: ...
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None: ...
