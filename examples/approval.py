@@ -6,6 +6,7 @@ Start with `{"order": "A-17", "amount": 250}`. Answer `true`, `false`, or a smal
 from typing import Literal
 
 from pydantic import BaseModel, Field
+
 from stepwell.graph import START, StateGraph
 from stepwell.types import Command, interrupt
 

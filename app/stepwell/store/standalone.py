@@ -1,0 +1,109 @@
+"""Stores that open a database of their own, for programs that run without the server."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, closing, contextmanager
+from typing import Any, Self, TypedDict
+
+from stepwell.db import Database, open_database
+from stepwell.db.sqlite import SqliteDatabase
+from stepwell.store.base import IndexConfig, TTLConfig
+from stepwell.store.sql import SqlStore
+
+
+class PoolConfig(TypedDict, total=False):
+    max_size: int
+    """The most connections to open. They are opened as they are needed."""
+
+
+class _Standalone(SqlStore):
+    """Creates its tables on first use, and answers sync and async calls alike."""
+
+    def __init__(
+        self,
+        conn: str | sqlite3.Connection,
+        *,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+        pool_config: PoolConfig | None = None,
+    ) -> None:
+        super().__init__(_open(conn, pool_config or {}), index=index, ttl=ttl)
+        self._migrated = False
+        self._sweeper: Future[None] | None = None
+
+    async def _prepare(self) -> None:
+        if not self._migrated:
+            await self.database.migrate()
+            self._migrated = True
+
+    def _start_sweeper(self, minutes: float | None) -> Future[None]:
+        if self._sweeper is None or self._sweeper.done():
+            self._sweeper = self.database.portal.start(self.keep_sweeping(minutes))
+        return self._sweeper
+
+    def _stop_sweeper(self) -> bool:
+        """A sweep that is cut short is rolled back or finished, so there is never anything to wait for."""
+        if self._sweeper:
+            self._sweeper.cancel()
+        return True
+
+
+class SyncStore(_Standalone):
+    @classmethod
+    @contextmanager
+    def from_conn_string(cls, conn_string: str, **options: Any) -> Iterator[Self]:
+        """Takes the constructor's options, and closes the store afterwards."""
+        with closing(cls(conn_string, **options)) as store:
+            yield store
+
+    def setup(self) -> None:
+        self.database.portal.call(self._prepare())
+
+    def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
+        return self._start_sweeper(sweep_interval_minutes)
+
+    def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
+        return self._stop_sweeper()
+
+    def close(self) -> None:
+        self._stop_sweeper()
+        self.database.portal.run_last(self.database.close())
+
+
+class AsyncStore(_Standalone):
+    @classmethod
+    @asynccontextmanager
+    async def from_conn_string(cls, conn_string: str, **options: Any) -> AsyncIterator[Self]:
+        """Takes the constructor's options, and closes the store afterwards."""
+        store = cls(conn_string, **options)
+        try:
+            yield store
+        finally:
+            await store.close()
+
+    async def setup(self) -> None:
+        await self._prepare()
+
+    async def sweep_ttl(self) -> int:  # type: ignore[override]
+        return await self.asweep_ttl()
+
+    async def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> asyncio.Future[None]:
+        return asyncio.wrap_future(self._start_sweeper(sweep_interval_minutes))
+
+    async def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
+        return self._stop_sweeper()
+
+    async def close(self) -> None:
+        self._stop_sweeper()
+        await self.database.close()
+        self.database.portal.close()
+
+
+def _open(conn: object, pool: PoolConfig) -> Database:
+    if isinstance(conn, sqlite3.Connection):
+        return SqliteDatabase(conn)
+    if isinstance(conn, str):
+        return open_database(conn, pool_size=pool.get("max_size") or 10)
+    raise TypeError(f"A store takes a URL, a file's path or a sqlite3 connection, not {type(conn).__name__}.")
