@@ -1,0 +1,51 @@
+"""What the rest of stepwell knows of a database.
+
+An operation is a plain function over a SQLAlchemy `Connection`, written once for both dialects.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection
+
+from stepwell.db.portal import Portal
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Operation = Callable[Concatenate[Connection, P], T]
+
+
+class DatabaseError(Exception):
+    """The database cannot be used as it is configured. The message holds no password."""
+
+
+class DatabaseUnavailable(DatabaseError, ConnectionError):
+    """The database did not answer. A write that was being committed may or may not have been."""
+
+
+class Database(ABC):
+    """Async methods work on any event loop, and `portal` runs them for sync callers."""
+
+    name: str
+    """The address without its password, for messages."""
+    shared: bool
+    """Whether several server processes may use it at once."""
+    portal: Portal
+
+    @abstractmethod
+    async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation that writes nothing. Its statements may see different commits."""
+
+    @abstractmethod
+    async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation in a transaction. It is run again if a stale connection fails before the commit."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def migrate(self) -> None:
+        """Create or upgrade the tables."""
+        from stepwell.db.migrate import upgrade
+
+        await self.write(upgrade)

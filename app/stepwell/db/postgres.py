@@ -1,0 +1,176 @@
+"""Postgres, on held asyncpg connections.
+
+Taking a connection from SQLAlchemy's pool and opening its transaction costs four times what a statement does,
+so connections stay checked out, in autocommit, and BEGIN and COMMIT go straight to the driver.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+from uuid import uuid4
+
+import asyncpg
+from sqlalchemy import Connection, NullPool
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from stepwell.db.database import Database, DatabaseError, DatabaseUnavailable, Operation, P, T
+from stepwell.db.portal import Portal
+
+CONNECT_SECONDS = 5
+# A frozen process must not keep its row locks. LOCAL, because a pooler lends the session to others afterwards.
+BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 4000"
+
+
+class PostgresDatabase(Database):
+    shared = True
+
+    def __init__(self, url: str, pool_size: int) -> None:
+        self.portal = Portal()
+        address, _, query = url.partition("?")
+        options = dict(parse_qsl(query))
+        self._timeout = float(options.pop("connect_timeout", CONNECT_SECONDS))
+        if "ssl" in options:
+            options["sslmode"] = options.pop("ssl")
+        self._dsn = f"{address}?{urlencode(options)}" if options else address
+        self.name = "postgresql://" + url.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0]
+        self._pool_size = pool_size
+        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+        self._engine: AsyncEngine | None = None
+        self.behind_pooler = False
+        """Known once connected. A pooler passes on neither prepared statements nor notifications."""
+
+    async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run(lambda connection: operation(connection, *args, **kwargs), transaction=False)
+
+    async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run(lambda connection: operation(connection, *args, **kwargs), transaction=True)
+
+    async def connect(self) -> asyncpg.Connection:
+        """A driver connection that belongs to the caller."""
+        cache = 0 if self.behind_pooler else 100
+        try:
+            urlsplit(self._dsn).port  # noqa: B018 - raises for a password that swallowed the host
+            return await asyncpg.connect(self._dsn, timeout=self._timeout, statement_cache_size=cache)
+        except ValueError:
+            # The driver's message may quote part of the password.
+            raise DatabaseError("The database URL is malformed. Percent-encode / ? # and @ in a password.") from None
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            raise self._unavailable(error) from None
+
+    async def close(self) -> None:
+        here = asyncio.get_running_loop()
+        for loop, pool in list(self._pools.items()):
+            if loop is here:
+                await pool.close()
+            elif loop.is_running():
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(pool.close(), loop))
+        self._pools.clear()
+
+    async def _run(self, work: Callable[[Connection], T], *, transaction: bool) -> T:
+        pool = self._pool()
+        async with pool.room:
+            while True:
+                reused = bool(pool.idle)
+                held = pool.idle.pop() if reused else await self._hold()
+                try:
+                    result = await held.run(work, transaction)
+                except Exception as error:
+                    if not await held.recover():
+                        if reused and not held.committing:
+                            continue
+                        raise self._unavailable(error) from error
+                    pool.idle.append(held)
+                    raise
+                except BaseException:
+                    held.driver.terminate()
+                    raise
+                pool.idle.append(held)
+                return result
+
+    def _pool(self) -> "_Pool":
+        """A driver connection works only on the loop that made it."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._pools:
+            self._pools = {other: pool for other, pool in self._pools.items() if not other.is_closed()}
+            self._pools[loop] = _Pool(self._pool_size)
+        return self._pools[loop]
+
+    async def _hold(self) -> "_Held":
+        try:
+            self._engine = self._engine or await self._make_engine()
+            connection = await self._engine.connect()
+        except (DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            raise self._unavailable(error) from error
+        return _Held(connection, (await connection.get_raw_connection()).driver_connection)
+
+    async def _make_engine(self) -> AsyncEngine:
+        probe = await self.connect()
+        try:
+            # A pooler makes up the process id that it announces, since no one backend is ours.
+            status = await probe.execute(f"SELECT WHERE pg_backend_pid() = {probe.get_server_pid()}")
+        finally:
+            probe.terminate()
+        self.behind_pooler = status == "SELECT 0"
+
+        def adapt() -> Any:
+            dbapi: Any = engine.dialect.dbapi
+            return dbapi.connect(
+                async_creator_fn=self.connect,
+                prepared_statement_cache_size=0 if self.behind_pooler else 500,
+                prepared_statement_name_func=lambda: f"stepwell_{uuid4().hex}",
+            )
+
+        engine = create_async_engine(
+            "postgresql+asyncpg://",
+            creator=adapt,
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+        )
+        return engine
+
+    def _unavailable(self, error: BaseException) -> DatabaseUnavailable:
+        cause = getattr(error, "orig", error)
+        return DatabaseUnavailable(f"Cannot reach the database {self.name}: {str(cause) or type(cause).__name__}")
+
+
+class _Pool:
+    def __init__(self, size: int) -> None:
+        self.room = asyncio.Semaphore(size)
+        self.idle: list[_Held] = []
+
+    async def close(self) -> None:
+        while self.idle:
+            await self.idle.pop().discard()
+
+
+class _Held:
+    def __init__(self, connection: AsyncConnection, driver: asyncpg.Connection) -> None:
+        self.connection, self.driver = connection, driver
+        self.committing = False
+
+    async def run(self, work: Callable[[Connection], T], transaction: bool) -> T:
+        self.committing = False
+        if not transaction:
+            return await self.connection.run_sync(work)
+        await self.driver.execute(BEGIN)
+        result = await self.connection.run_sync(work)
+        self.committing = True
+        await self.driver.execute("COMMIT")
+        return result
+
+    async def recover(self) -> bool:
+        """Clean up after an error, and say whether the connection still works."""
+        with contextlib.suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError):
+            await self.driver.execute("ROLLBACK")
+            return True
+        await self.discard()
+        return False
+
+    async def discard(self) -> None:
+        self.driver.terminate()
+        await self.connection.invalidate()
+        await self.connection.close()
