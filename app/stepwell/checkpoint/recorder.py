@@ -1,0 +1,230 @@
+"""Turns checkpoints and writes into rows, storing only what the previous checkpoint lacks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Raw
+
+from stepwell.checkpoint.base import Checkpoint, CheckpointMetadata
+from stepwell.checkpoint.delta import Delta, Piece, diff
+from stepwell.checkpoint.errors import StateTooLargeError, UnstorableValueError
+from stepwell.checkpoint.frames import (
+    CHECKPOINT_SLOT,
+    EMPTY,
+    METADATA_SLOT,
+    NIL,
+    Envelope,
+    Frame,
+    FrameCache,
+    Record,
+    WriteRecord,
+    dump,
+    weigh,
+)
+from stepwell.checkpoint.journal import Writes
+from stepwell.checkpoint.packing import pack
+from stepwell.checkpoint.rows import CheckpointRow, RowSink, WriteRow
+
+LARGE_VALUE = 256
+"""From this many bytes, a state key's value gets a slot."""
+LARGE_PART = 640
+"""The same for the rest of a checkpoint, for its metadata and for writes."""
+CHAIN_LIMIT = 3
+"""A keyframe is written once a read of the chain would cost this many times the frame's size."""
+
+_new_row = tuple.__new__  # Three times as fast as calling a named tuple's class.
+
+
+@dataclass(slots=True, weakref_slot=True)
+class Outlet:
+    """Where rows go, and in what form. A run shares one with its subgraphs, whose rows build on its own."""
+
+    saver: object
+    sink: RowSink
+    envelope: Envelope
+    cache: FrameCache
+    max_state_bytes: int | None
+    deletions: int = 0
+    """How often the thread was deleted under the run, which then has no rows left to build on."""
+
+
+class Recorder:
+    """The journal of the savers that store rows."""
+
+    __slots__ = ("_deletions", "_latest", "_ns", "_run_id", "_small", "_thread_id", "_unrelated", "frame", "outlet")
+
+    def __init__(
+        self, outlet: Outlet, thread_id: str, ns: str, run_id: str | None, latest: str | None, frame: Frame
+    ) -> None:
+        """`frame` is that of the `latest` checkpoint or, if there is none, of the enclosing graph."""
+        self.outlet = outlet
+        self.frame = frame
+        self._thread_id, self._ns, self._run_id, self._latest = thread_id, ns, run_id, latest
+        self._unrelated = latest is None
+        self._small = not frame.slots
+        self._deletions = outlet.deletions
+
+    def writes_to(self, saver: object, thread_id: str) -> bool:
+        return self.outlet.saver is saver and self._thread_id == thread_id
+
+    def lend_frame(self) -> Frame:
+        """What a subgraph's first row may build on."""
+        frame = self.frame
+        return Frame(frame.slots, frame.anchor) if frame.slots and self._deletions == self.outlet.deletions else EMPTY
+
+    @property
+    def due(self) -> bool:
+        return self.outlet.sink.due
+
+    def flush(self) -> None:
+        self.outlet.sink.flush()
+
+    async def aflush(self) -> None:
+        await self.outlet.sink.aflush()
+
+    def put(
+        self,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        changed: Collection[str],
+        results: Sequence[tuple[str, Writes]] = (),
+    ) -> None:
+        written = []
+        for task_id, writes in results:
+            written.append([task_id, [*map(list, writes)]])
+        if not (self._small and self._put_whole(checkpoint, metadata, written)):
+            self._put_in_parts(checkpoint, metadata, changed, written)
+        self._latest = checkpoint["id"]
+
+    def put_writes(self, task_id: str, writes: Writes, task_path: str = "") -> None:
+        self.put_packed_writes(task_id, pack_writes(writes), task_path)
+
+    def put_packed_writes(self, task_id: str, writes: bytes, task_path: str) -> None:
+        assert self._latest is not None, "writes follow a checkpoint"
+        self._check_size(len(writes))
+        pieces: list[Piece] = diff(writes, self.frame.slots) if len(writes) >= LARGE_PART else [writes]
+        data = self.outlet.envelope.close(dump(WriteRecord(Raw(pack([task_id, task_path])), pieces)))
+        self.outlet.sink.add(WriteRow(self._thread_id, self._ns, self._latest, self._run_id, data))
+
+    def _put_whole(self, checkpoint: Checkpoint, metadata: CheckpointMetadata, written: list[Any]) -> bool:
+        try:
+            data = pack([checkpoint, metadata, written])
+        except UnstorableValueError:
+            return False  # Packing it in parts will tell which is to blame.
+        outlet = self.outlet
+        if len(data) > LARGE_PART or len(data) > (outlet.max_state_bytes or LARGE_PART):
+            return False
+        data = outlet.envelope.close(data)
+        row = self._thread_id, self._ns, checkpoint["id"], self._latest, self._run_id, data, None, None, False
+        outlet.sink.add(_new_row(CheckpointRow, row))
+        return True
+
+    def _put_in_parts(
+        self, checkpoint: Checkpoint, metadata: CheckpointMetadata, changed: Collection[str], written: list[Any]
+    ) -> None:
+        slots: dict[bytes, bytes] = {}
+        values = self._take_large_values(checkpoint["channel_values"], changed, slots)
+        record = Record(
+            _inline_or_slot(_pack_checkpoint({**checkpoint, "channel_values": values}), CHECKPOINT_SLOT, slots),
+            _inline_or_slot(_pack_named(metadata, "the metadata"), METADATA_SLOT, slots),
+            Raw(_pack_results(written)),
+        )
+        self._check_size(sum(map(len, slots.values())) + len(record.checkpoint))
+        self._small = not slots and len(record.checkpoint) + len(record.metadata) + len(record.results) < LARGE_PART
+        base = self.frame if self._deletions == self.outlet.deletions else EMPTY
+        if len(record.results) >= LARGE_PART:
+            record.results, record.large_results = NIL, diff(bytes(record.results), base.slots)
+        if not slots:
+            frame = base = EMPTY
+        elif slots == base.slots:
+            frame = base
+        else:
+            base, weight = _describe_change(record, slots, base)
+            frame = Frame(slots, (self._ns, checkpoint["id"]), weight)
+        self._add(checkpoint["id"], record, base)
+        self.frame, self._unrelated, self._deletions = frame, False, self.outlet.deletions
+        if slots:
+            self.outlet.cache.put(self._thread_id, self._ns, checkpoint["id"], frame)
+
+    def _take_large_values(
+        self, values: dict[str, Any], changed: Collection[str], slots: dict[bytes, bytes]
+    ) -> dict[str, Any]:
+        """Moves large values to `slots`, and gives the rest, with `None` keeping their places."""
+        rest = dict(values)
+        previous = {} if self._unrelated else self.frame.slots
+        for key, value in values.items():
+            if value is None or type(value) in (int, float, bool):
+                continue
+            name = pack(key)
+            data = None if key in changed else previous.get(name)
+            data = data or _pack_named(value, f"the state key {key!r}")
+            if len(data) >= LARGE_VALUE:
+                slots[name], rest[key] = data, None
+        return rest
+
+    def _add(self, checkpoint_id: str, record: Record, base: Frame) -> None:
+        base_ns, base_id = base.anchor or (self._ns, None)
+        data = self.outlet.envelope.close(dump(record))
+        elsewhere = None if base_ns == self._ns else base_ns
+        self.outlet.sink.add(
+            CheckpointRow(self._thread_id, self._ns, checkpoint_id, self._latest, self._run_id, data, base_id, elsewhere)
+        )
+
+    def _check_size(self, size: int) -> None:
+        limit = self.outlet.max_state_bytes
+        if limit is not None and size > limit:
+            raise StateTooLargeError(f"The state would take {size} bytes, which is over the limit of {limit} bytes.")
+
+
+def _describe_change(record: Record, slots: dict[bytes, bytes], base: Frame) -> tuple[Frame, int]:
+    """Makes the record an anchor. Gives the frame that it builds on, and the weight of the chain that it ends."""
+    record.sizes = {name: len(data) for name, data in slots.items()}
+    delta: Delta = {name: diff(data, base.slots, name) for name, data in slots.items() if data != base.slots.get(name)}
+    weight = base.weight + weigh(delta)
+    builds_on_base = len(delta) < len(slots) or any(len(p) > 1 or isinstance(p[0], tuple) for p in delta.values())
+    if builds_on_base and weight <= CHAIN_LIMIT * sum(record.sizes.values()) + 4096:
+        record.delta = delta
+        return base, weight
+    record.delta = {name: [data] for name, data in slots.items()}
+    return EMPTY, weigh(record.delta)
+
+
+def _inline_or_slot(data: bytes, name: bytes, slots: dict[bytes, bytes]) -> Raw:
+    if len(data) < LARGE_PART:
+        return Raw(data)
+    slots[name] = data
+    return NIL
+
+
+def pack_writes(writes: Writes) -> bytes:
+    pairs = [[key, repr(value) if isinstance(value, BaseException) else value] for key, value in writes]
+    try:
+        return pack(pairs)
+    except UnstorableValueError:
+        _blame(pairs)
+        raise
+
+
+def _pack_results(written: list[Any]) -> bytes:
+    try:
+        return pack(written)
+    except UnstorableValueError:
+        _blame([pair for _, pairs in written for pair in pairs])
+        raise
+
+
+def _blame(pairs: list[Any]) -> None:
+    for key, value in pairs:
+        _pack_named(value, f"the write to {key!r}")
+
+
+def _pack_checkpoint(checkpoint: Checkpoint) -> bytes:
+    return _pack_named(checkpoint, "the input of a pending task")
+
+
+def _pack_named(value: Any, what: str) -> bytes:
+    try:
+        return pack(value)
+    except UnstorableValueError as error:
+        raise UnstorableValueError(f"Cannot save {what}: {error}.") from None
