@@ -11,7 +11,7 @@ END: Final = "__end__"
 TAG_NOSTREAM: Final = "nostream"
 """Keeps a model call out of the `messages` stream."""
 TAG_HIDDEN: Final = "langsmith:hidden"
-"""Keeps a node out of streams and traces."""
+"""Hides a call in LangSmith, and keeps it out of the `messages` stream."""
 
 CONF: Final = "configurable"
 

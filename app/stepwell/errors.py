@@ -32,10 +32,6 @@ class UnknownCheckpointError(ValueError):
     """The config names a checkpoint that the thread does not have."""
 
 
-class UnloadableStateError(ValueError):
-    """The saved state holds instances of a class that this process cannot rebuild."""
-
-
 class EmptyInputError(Exception):
     """There is no input, and no saved run to continue."""
 

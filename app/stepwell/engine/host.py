@@ -27,6 +27,8 @@ class Host:
     server_info: ServerInfo | None = None
     limit_source: str | None = None
     """Who set `recursion_limit`, such as "the request", for the error message."""
+    limit_is_default: bool = False
+    """Whether nobody asked for this limit, so that a subgraph with a limit of its own keeps it."""
     steps_used: int = 0
     """Steps that earlier attempts took from the root graph's budget. If any, breakpoints hold before the first step."""
     max_tasks: int | None = None

@@ -1,0 +1,148 @@
+"""A user's function or Runnable, with how to call it worked out once."""
+
+import inspect
+import warnings
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import Runnable
+
+from stepwell.engine.concurrency import in_thread
+
+if TYPE_CHECKING:
+    from stepwell.engine.pregel import Pregel
+    from stepwell.engine.scope import Scope
+
+_INJECTED = {
+    "config": ("RunnableConfig",),
+    "writer": ("StreamWriter", "Callable"),
+    "store": ("Store",),
+    "error": ("NodeError",),
+    "runtime": None,
+    "previous": None,
+}
+"""The parameters that are filled by name, and what an annotation on each must mention."""
+
+
+@dataclass(frozen=True, slots=True)
+class Dual:
+    """A node or router with one function for the sync API and another for the async API."""
+
+    sync: Callable[..., Any]
+    async_: Callable[..., Awaitable[Any]]
+
+    @property
+    def __name__(self) -> str:
+        return self.sync.__name__
+
+
+def is_async(function: Any) -> bool:
+    if type(function) is FunctionType:
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def injected_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    if type(function) is FunctionType and not function.__dict__:
+        code = function.__code__
+        if code.co_argcount + code.co_kwonlyargcount < 2:
+            return ()
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+    except ValueError:  # Some builtins have no signature.
+        return ()
+    return tuple(p.name for p in parameters if p.name in _INJECTED and _accepts_injection(p))
+
+
+def _accepts_injection(parameter: inspect.Parameter) -> bool:
+    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        return False
+    expected = _INJECTED[parameter.name]
+    if expected is None or parameter.annotation is parameter.empty:
+        return True
+    if any(name in str(parameter.annotation) for name in expected):
+        return True
+    if parameter.name == "config":
+        message = f"A `config` parameter is filled only if it is a RunnableConfig, not {parameter.annotation!r}."
+        warnings.warn(message, stacklevel=2)
+    return False
+
+
+class Action:
+    __slots__ = ("_async_wants", "_sync_wants", "async_", "graph", "sync", "target")
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+        self.graph: Pregel[Any, Any, Any, Any] | None = None
+        """The target, if it is a compiled graph."""
+        self.sync: Callable[..., Any] | None
+        self.async_: Callable[..., Awaitable[Any]] | None
+        if type(target) is not FunctionType and isinstance(target, Runnable):
+            self.sync, self.async_ = target.invoke, target.ainvoke
+            self._sync_wants = self._async_wants = tuple[str, ...](["config"])
+            return
+        if isinstance(target, Dual):
+            self.sync, self.async_ = target.sync, target.async_
+        elif callable(target):
+            self.sync, self.async_ = (None, target) if is_async(target) else (target, None)
+        else:
+            raise TypeError(f"Expected a function or a Runnable, not {target!r}.")
+        self._sync_wants = injected_parameters(self.sync) if self.sync else ()
+        self._async_wants = injected_parameters(self.async_) if self.async_ else ()
+
+    def call(self, value: Any, scope: "Scope") -> Any:
+        if self.sync is None:
+            raise TypeError(
+                f"{scope.node.name!r} needs the async function {name_of(self.target)}. Use ainvoke or astream."
+            )
+        if self._sync_wants:
+            return self.sync(value, **scope.arguments(self._sync_wants))
+        return self.sync(value)
+
+    def acall(self, value: Any, scope: "Scope") -> Awaitable[Any]:
+        if self.async_ is None:
+            return in_thread(self.call, value, scope)
+        if self._async_wants:
+            return self.async_(value, **scope.arguments(self._async_wants))
+        return self.async_(value)
+
+
+def name_of(target: Any) -> str:
+    if isinstance(target, Runnable):
+        return target.get_name()
+    name: str = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
+    return name
+
+
+def referents(target: Any) -> Iterator[Any]:
+    """The objects that a node visibly depends on, among which there may be a graph that it calls."""
+    if isinstance(target, Dual):
+        yield from (target.sync, target.async_)
+    elif isinstance(target, Runnable):
+        yield from getattr(target, "steps", ())
+        yield from (getattr(target, name, None) for name in ("bound", "func", "afunc"))
+    elif hasattr(target, "func"):
+        yield from (target.func, *getattr(target, "args", ()), *getattr(target, "keywords", {}).values())
+    elif callable(target):
+        yield from _named_by(target if isinstance(target, FunctionType | MethodType) else target.__call__)
+
+
+def _named_by(function: Any) -> Iterator[Any]:
+    owner = getattr(function, "__self__", None)
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    if not isinstance(function, FunctionType):
+        return
+    names = function.__code__.co_names
+    found = [function.__globals__[name] for name in names if name in function.__globals__]
+    for cell in function.__closure__ or ():
+        try:
+            found.append(cell.cell_contents)
+        except ValueError:  # Not assigned yet.
+            continue
+    for holder in (owner, *found):
+        if isinstance(holder, Runnable):
+            yield holder
+        elif isinstance(attributes := getattr(holder, "__dict__", None), dict):
+            yield from (value for name in names if isinstance(value := attributes.get(name), Runnable))

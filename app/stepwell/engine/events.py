@@ -1,0 +1,138 @@
+"""The chunks of the `values`, `updates`, `tasks`, `checkpoints` and `debug` streams."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from stepwell.constants import CONF, INTERRUPT
+from stepwell.engine.agenda import Task
+from stepwell.engine.scope import Scope
+from stepwell.engine.state import View, Write
+from stepwell.engine.writes import as_result, as_update
+from stepwell.errors import GraphBubbleUp, GraphInterrupt
+from stepwell.types import Interrupt
+
+if TYPE_CHECKING:
+    from stepwell.engine.run import Run
+    from stepwell.engine.stream import Stream
+
+_MODE_OF = {"checkpoint": "checkpoints", "task": "tasks", "task_result": "tasks"}
+
+
+def _view(run: "Run", stream: "Stream") -> View:
+    return stream.view if stream.view and stream.ns == run.path else run.program.shown
+
+
+def values(
+    run: "Run", written: Any = None, interrupts: tuple[Interrupt, ...] = (), state: dict[str, Any] | None = None
+) -> None:
+    """Show the state, or `state` in its place, to each stream that sees one of the `written` keys, if those are given."""
+    for stream in run.streams:
+        view = _view(run, stream)
+        if "values" in stream.modes and (written is None or view.sees(written)):
+            exact = state is None and not interrupts and not run.agenda.amendments and not run.program.layout.untracked
+            picked = view.pick(run.state.values if state is None else state)
+            shown = view.typed(picked) if stream.typed else picked
+            stream.listener.values(
+                run.path, shown, interrupts, run.recorder.stored_id if exact and run.recorder else None
+            )
+
+
+def update(run: "Run", name: str, writes: Sequence[Write], cached: bool) -> None:
+    for stream in run.streams:
+        if "updates" in stream.modes:
+            view = _view(run, stream)
+            shown = writes if view.whole or view.root else [write for write in writes if write[0] in view.keys]
+            chunk = {name: as_update(shown, view.root)}
+            stream.listener.chunk("updates", run.path, chunk | {"__metadata__": {"cached": True}} if cached else chunk)
+
+
+def _report(run: "Run", kind: str, step: int, payload: dict[str, Any]) -> None:
+    run.emit(_MODE_OF[kind], payload)
+    if "debug" in run.modes:
+        run.emit("debug", {"step": step, "timestamp": datetime.now(UTC).isoformat(), "type": kind, "payload": payload})
+
+
+def started(run: "Run", id: str, name: str, value: Any, triggers: tuple[str, ...], own: Any = None) -> None:
+    payload = {"id": id, "name": name, "input": value, "triggers": triggers}
+    metadata = {
+        key: item
+        for key, item in (run.settings.task_metadata() | (own or {})).items()
+        if not key.startswith("langgraph_") and key not in ("thread_id", "checkpoint_ns")
+    }
+    if tags := run.settings.config["tags"]:
+        metadata["tags"] = tags
+    _report(run, "task", run.step, payload | {"metadata": metadata} if metadata else payload)
+
+
+def ended(run: "Run", id: str, name: str, result: Any, error: BaseException | None = None) -> None:
+    asked = error.interrupts if isinstance(error, GraphInterrupt) else ()
+    failure = None if isinstance(error, GraphBubbleUp) else error
+    payload = {"id": id, "name": name, "error": failure, "result": result, "interrupts": [_question(i) for i in asked]}
+    _report(run, "task_result", run.step, payload)
+
+
+def _question(asked: Interrupt) -> dict[str, Any]:
+    return {"value": asked.value, "id": asked.id, "response_schema": asked.response_schema}
+
+
+def tasks_started(run: "Run", tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        if task.node.action:
+            try:
+                value = task.send.arg if task.send else task.node.view.read(run.state.values, run)
+            except Exception:  # The task is about to fail on this, with a better message.
+                value = task.node.view.pick(run.state.values)
+            started(run, task.id, task.node.name, value, task.triggers, task.node.metadata)
+
+
+def _handler_id(task: Task) -> str:
+    return f"{task.id[:24]}{'0' * 12}"
+
+
+def handler_started(scope: Scope, value: Any, error: Exception) -> None:
+    if scope.run.reports_tasks:
+        ended(scope.run, scope.task.id, scope.task.node.name, {}, error)
+        started(scope.run, _handler_id(scope.task), scope.node.name, value, ("__pregel_push",))
+
+
+def task_finished(run: "Run", task: Task, replayed: bool = False) -> None:
+    handler = task.node.handler if task.handled else None
+    name = (handler or task.node).name
+    if "updates" in run.modes:
+        update(run, name, task.writes, replayed or task.cached)
+    if run.reports_tasks and not replayed:
+        ended(run, _handler_id(task) if handler else task.id, name, as_result(task.writes, run.program.shown.root))
+
+
+def task_stopped(run: "Run", task: Task) -> None:
+    if isinstance(task.stopped, GraphInterrupt):
+        run.emit("updates", {INTERRUPT: task.stopped.interrupts})
+        if task.stopped.interrupts:
+            values(run, interrupts=task.stopped.interrupts)
+    if run.reports_tasks and task.node.action:
+        ended(run, task.id, task.node.name, {}, task.stopped)
+
+
+def checkpoint(run: "Run") -> None:
+    recorder = run.recorder
+    if recorder is None or recorder.id is None or not ("checkpoints" in run.modes or "debug" in run.modes):
+        return
+    tasks = [task for task in run.agenda.tasks if not task.settled]
+    payload = {
+        "config": recorder.config(recorder.id),
+        "parent_config": recorder.config(recorder.parent_id) if recorder.parent_id else None,
+        "values": run.program.shown.pick(run.state.values),
+        "metadata": {key: recorder.metadata[key] for key in ("source", "step", "parents")},
+        "next": [task.node.name for task in tasks],
+        "tasks": [
+            {"id": task.id, "name": task.node.name, "interrupts": (), "state": _subgraph_config(run, task)}
+            for task in tasks
+        ],
+    }
+    _report(run, "checkpoint", recorder.metadata["step"], payload)
+
+
+def _subgraph_config(run: "Run", task: Task) -> dict[str, Any] | None:
+    ns = run.graph.subgraph_ns(task, run.ns)
+    return None if ns is None else {CONF: {"thread_id": run.settings.thread_id, "checkpoint_ns": ns}}

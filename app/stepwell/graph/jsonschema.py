@@ -1,0 +1,57 @@
+"""Describes a state schema to Pydantic and as JSON Schema."""
+
+from functools import reduce
+from operator import or_
+from types import UnionType
+from typing import Any, NotRequired, Required, cast, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypedDict, is_typeddict
+
+from stepwell.graph.schema import is_model
+
+
+def _portable(annotation: Any, seen: tuple[Any, ...] = ()) -> Any:
+    """The annotation with each `typing.TypedDict` rebuilt, because Pydantic refuses those before Python 3.12."""
+    if is_typeddict(annotation) and annotation not in seen:
+        fields = {
+            key: _portable(hint, (*seen, annotation))
+            for key, hint in get_type_hints(annotation, include_extras=True).items()
+        }
+        marked = {
+            key: hint
+            if get_origin(hint) in (Required, NotRequired) or key in annotation.__required_keys__
+            else NotRequired[hint]
+            for key, hint in fields.items()
+        }
+        rebuilt: Any = TypedDict(annotation.__name__, marked)  # type: ignore[misc]
+        rebuilt.__doc__ = annotation.__doc__
+        rebuilt.__pydantic_config__ = _LENIENT
+        return rebuilt
+    if is_typeddict(annotation):
+        return dict[str, Any]
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    changed = tuple(_portable(argument, seen) for argument in arguments)
+    if all(new is old for new, old in zip(changed, arguments, strict=True)):
+        return annotation
+    return reduce(or_, changed) if origin is UnionType else origin[changed if len(changed) > 1 else changed[0]]
+
+
+_LENIENT = ConfigDict(arbitrary_types_allowed=True)
+
+
+class _Tolerant(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        """A key that JSON cannot describe, such as a client, may hold anything."""
+        return {}
+
+
+def json_schema(schema: Any) -> dict[str, Any]:
+    return TypeAdapter(_portable(schema)).json_schema(schema_generator=_Tolerant)
+
+
+def as_model(schema: Any, name: str) -> type[BaseModel]:
+    if is_model(schema):
+        return cast("type[BaseModel]", schema)
+    return create_model(name, __base__=RootModel[_portable(schema)])  # type: ignore[misc]

@@ -1,0 +1,14 @@
+"""State that holds a conversation."""
+
+from typing import Annotated
+
+from langchain_core.messages import AnyMessage
+from typing_extensions import TypedDict
+
+from stepwell.channels.messages import REMOVE_ALL_MESSAGES, add_messages, input_message_id
+
+__all__ = ["REMOVE_ALL_MESSAGES", "MessagesState", "add_messages", "input_message_id"]
+
+
+class MessagesState(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]

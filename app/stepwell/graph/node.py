@@ -1,0 +1,100 @@
+"""Nodes and routers as the builder holds them, and what their annotations declare."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from types import FunctionType, UnionType
+from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
+
+from langchain_core.runnables import Runnable
+from typing_extensions import TypedDict
+
+from stepwell.engine.action import Action, Dual
+from stepwell.graph.schema import has_fields
+from stepwell.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
+
+__all__ = ["BranchSpec", "Dual", "NodeDefaults", "NodeOptions", "NodeSpec", "StateNode"]
+
+StateNode: TypeAlias = Callable[..., Any] | Runnable[Any, Any] | Dual
+
+
+class NodeDefaults(TypedDict, total=False):
+    retry_policy: RetryPolicy | Sequence[RetryPolicy] | None
+    cache_policy: CachePolicy | None
+    error_handler: StateNode | None
+    timeout: float | timedelta | TimeoutPolicy | None
+
+
+class NodeOptions(NodeDefaults, total=False):
+    defer: bool
+    """Once chosen, wait until no other work remains."""
+    metadata: dict[str, Any] | None
+    input_schema: type[Any] | None
+    destinations: Mapping[str, str] | Sequence[str] | None
+    """Where its Commands may go, for checking and drawing. A dict gives each edge a label."""
+    trace_policy: TracePolicy | None
+
+
+@dataclass(slots=True)
+class NodeSpec:
+    action: Action
+    input_schema: Any
+    options: NodeOptions
+    ends: Mapping[str, str | None] = field(default_factory=dict)
+    """Its declared Command targets, with their labels."""
+
+
+@dataclass(slots=True)
+class BranchSpec:
+    action: Action
+    input_schema: Any
+    ends: Mapping[Hashable, str] | None
+    """None if it may go anywhere."""
+
+
+def declared(target: Any) -> tuple[Any, Any]:
+    """The state schema on a function's first parameter, and its return annotation. Either may be None."""
+    function = target
+    if type(target) is not FunctionType:
+        if isinstance(target, Runnable):
+            return None, None
+        function = target.sync if isinstance(target, Dual) else getattr(target, "func", target)
+        function = function if inspect.isroutine(function) else function.__call__
+    annotations = getattr(function, "__annotations__", None)
+    if not annotations:
+        return None, None
+    first = next(iter(inspect.signature(target.sync if isinstance(target, Dual) else target).parameters), "")
+    schema, returns = (_evaluate(annotations.get(name), function) for name in (first, "return"))
+    return (schema if has_fields(schema) else None), returns
+
+
+def _evaluate(annotation: Any, function: Any) -> Any:
+    """Each annotation is resolved alone, since another may name something imported only for type checking."""
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return None
+
+
+def literals(annotation: Any) -> list[Any]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [value for part in _alternatives(annotation) if part is not annotation for value in literals(part)]
+
+
+def command_targets(annotation: Any) -> list[str]:
+    """The names in `Command[Literal[...]]`, alone or in a union."""
+    commands = [part for part in _alternatives(annotation) if get_origin(part) is Command]
+    return [name for command in commands for name in literals(get_args(command)[0])]
+
+
+def router_labels(annotation: Any) -> list[Any]:
+    """The labels of a router that is declared to return nothing but literals."""
+    return literals(annotation) if all(get_origin(part) is Literal for part in _alternatives(annotation)) else []
+
+
+def _alternatives(annotation: Any) -> Sequence[Any]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
