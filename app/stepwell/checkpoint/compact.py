@@ -110,7 +110,9 @@ class CompactSaver(BaseCheckpointSaver, ABC):
     async def _next_page(self, history: History) -> Iterator[Stored]:
         return history.page(*await self._read(history.fetch))
 
-    async def _put(self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> RunnableConfig:
+    async def _put(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    ) -> RunnableConfig:
         thread_id, ns, parent_id = _where(config)
         frame = EMPTY
         if parent_id:

@@ -91,7 +91,9 @@ class Stored(NamedTuple):
         if self.writes or self.child:
             pending = [(task.id, channel, value) for task in self.tasks(unpacker) for channel, value in task.writes]
         parent = address(row.thread_id, row.ns, row.parent_id) if row.parent_id else None
-        found = StoredTuple(address(row.thread_id, row.ns, row.id), checkpoint, self.metadata(unpacker), parent, pending)
+        found = StoredTuple(
+            address(row.thread_id, row.ns, row.id), checkpoint, self.metadata(unpacker), parent, pending
+        )
         found.unloadable, found.frame = unpacker.unloadable, self.frame
         return found
 

@@ -168,7 +168,9 @@ class Recorder:
         data = self.outlet.envelope.close(dump(record))
         elsewhere = None if base_ns == self._ns else base_ns
         self.outlet.sink.add(
-            CheckpointRow(self._thread_id, self._ns, checkpoint_id, self._latest, self._run_id, data, base_id, elsewhere)
+            CheckpointRow(
+                self._thread_id, self._ns, checkpoint_id, self._latest, self._run_id, data, base_id, elsewhere
+            )
         )
 
     def _check_size(self, size: int) -> None:

@@ -1,0 +1,77 @@
+"""Threads in Postgres or SQLite."""
+
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from stepwell.checkpoint import queries
+from stepwell.checkpoint.backlog import Backlog
+from stepwell.checkpoint.base import CheckpointTuple
+from stepwell.checkpoint.compact import CompactSaver, T
+from stepwell.checkpoint.frames import SEALED, FrameCache
+from stepwell.checkpoint.queries import SqlTable
+from stepwell.checkpoint.reading import assemble
+from stepwell.checkpoint.rows import Row, RowSink, Table
+from stepwell.db import Batcher, Database
+
+_caches: WeakKeyDictionary[Database, FrameCache] = WeakKeyDictionary()
+
+
+class SqlSaver(CompactSaver):
+    """Given a `sink`, hands it every new row, so that the owner can store them in transactions of its own.
+
+    Sync methods do their work on the database's portal, so `before_read` and the sink may be awaited on its loop.
+    """
+
+    _envelope = SEALED
+
+    def __init__(
+        self,
+        database: Database,
+        sink: RowSink | None = None,
+        *,
+        run_id: str | None = None,
+        max_state_bytes: int | None = None,
+    ) -> None:
+        super().__init__(_caches.get(database) or _caches.setdefault(database, FrameCache()), run_id, max_state_bytes)
+        self.database = database
+        self._sink = sink
+
+    async def before_read(self) -> None:
+        """The place to store whatever the sink still holds."""
+
+    async def aget_latest(self, thread_ids: Collection[str]) -> dict[str, CheckpointTuple]:
+        """The root graph's latest checkpoint, for each of these threads that has one, in one query."""
+        await self.before_read()
+        threads = await self.database.read(queries.find_latest, thread_ids)
+        return {thread_id: assemble(found, SEALED)[0].decode() for thread_id, found in threads.items()}
+
+    async def _read(self, operation: Callable[[Table], T]) -> T:
+        await self.before_read()
+        return await self.database.read(lambda connection: operation(SqlTable(connection)))
+
+    async def _write(self, operation: Callable[[Table], T]) -> T:
+        return await self.database.write(lambda connection: operation(SqlTable(connection)))
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return self.database.portal.call(work)
+
+    def _open_sink(self) -> RowSink:
+        return Backlog(self.database.portal, self._batcher) if self._sink is None else self._sink
+
+    async def _store(self, row: Row) -> bool:
+        if self._sink is None:
+            return await super()._store(row)
+        self._sink.add(row)
+        if self._sink.due:
+            await self._sink.aflush()
+        return True
+
+    @cached_property
+    def _batcher(self) -> Batcher[Sequence[Row], None]:
+        async def commit_together(backlogs: Sequence[Sequence[Row]]) -> list[None]:
+            await self.database.write(queries.insert_rows, [row for rows in backlogs for row in rows])
+            return [None] * len(backlogs)
+
+        return Batcher(commit_together)

@@ -1,0 +1,7 @@
+"""Threads in a SQLite file, opened from async code."""
+
+from stepwell.checkpoint.connected import AsyncConnected
+
+
+class AsyncSqliteSaver(AsyncConnected):
+    """Open it with `async with AsyncSqliteSaver.from_conn_string(path)`."""
