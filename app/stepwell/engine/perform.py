@@ -87,10 +87,14 @@ async def attempt(scope: Scope, value: Any) -> Outcome:
             result, writes = await run.call_subgraph(action.graph, value, scope)
         else:
             result = action.call(value, scope) if scope.blocking else await action.acall(value, scope)
-    except ParentCommand as handed:
-        result = handed.args[0]
-        if result.graph is not None:
+    except BaseException as error:
+        if scope.calls:
+            await scope.calls.join(error)
+        if not isinstance(error, ParentCommand) or error.args[0].graph is not None:
             raise
+        result = error.args[0]
+    if scope.calls:
+        await scope.calls.join(None)
     try:
         writes, goto = (writes, ()) if writes is not None else effects_of(result, run.program, node.name)
     finally:

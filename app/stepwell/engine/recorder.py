@@ -130,7 +130,9 @@ class Recorder:
         try:
             self._journal.put(checkpoint, metadata, state.changed, results)
         except TypeError as error:
-            raise self._unstorable(error, finished, agenda.tasks) from error
+            suspects = [task for task in finished if not _storable([self._writes(task), self._routes(task)])]
+            culprits = " and ".join(dict.fromkeys(map(_who, suspects or finished))) or "the update"
+            raise TypeError(f"{error} It came from {culprits}.") from error
         self.parent_id, self.id, self.metadata = self.id, cast("str", checkpoint["id"]), metadata
         state.changed = set()
 
@@ -154,16 +156,7 @@ class Recorder:
             with self._lock:
                 self._journal.put_writes(task_id, writes)
         except TypeError as error:
-            raise TypeError(f"Cannot save {_culprit(writes)} from {who}: {error}") from error
-
-    def _unstorable(self, error: TypeError, finished: Sequence[Task], planned: Sequence[Task]) -> TypeError:
-        for task in finished:
-            if key := _refused(self._writes(task)):
-                return TypeError(f"Cannot save key {key!r} from {_who(task)}: {error}")
-        for task in planned:
-            if task.send and _refused([("arg", self._tracked(task.send.arg))]):
-                return TypeError(f"Cannot save the argument of a Send to {task.node.name!r}: {error}")
-        return TypeError(f"Cannot save the state after {', '.join(dict.fromkeys(map(_who, finished)))}: {error}")
+            raise TypeError(f"{error} It came from {who}.") from error
 
     def finished(self, task: Task) -> None:
         """Keep a task's outcome, in case its step does not complete."""
@@ -226,20 +219,12 @@ def _who(task: Task) -> str:
     return "the input" if task.node.name == START else f"node {task.node.name!r}"
 
 
-def _refused(writes: Writes) -> str | None:
-    """The first key whose value cannot be stored."""
-    for key, value in writes:
-        try:
-            encode(value)
-        except TypeError:
-            return key
-    return None
-
-
-def _culprit(writes: Writes) -> str:
-    names = {INTERRUPT: "the question", RESUME: "the answer", RETURN: "a task's result", ROUTES: "a Send's argument"}
-    key = _refused(writes)
-    return names.get(key, f"key {key!r}") if key else "the writes"
+def _storable(value: Any) -> bool:
+    try:
+        encode(value)
+    except TypeError:
+        return False
+    return True
 
 
 class Held:

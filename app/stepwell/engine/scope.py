@@ -21,6 +21,7 @@ from stepwell.runtime import ExecutionInfo, Runtime
 from stepwell.types import Interrupt
 
 if TYPE_CHECKING:
+    from stepwell.engine.calls import Calls
     from stepwell.engine.run import Run
 
 T = TypeVar("T")
@@ -47,9 +48,9 @@ class Scope(TaskScope):
     beat: Callable[[], None] | None = None
     pushed: Sequence[Write] = ()
     """Writes made from inside the node, beside what it returns."""
-    futures: Sequence[Any] = ()
+    calls: "Calls | None" = None
     """The `@task` calls that it has started."""
-    _asked = _forks = _calls = 0
+    _asked = _forks = _subgraphs = 0
     _config: RunnableConfig | None = None
     _runtime: Runtime[Any] | None = None
     _trunk: "Scope | None" = None
@@ -70,7 +71,7 @@ class Scope(TaskScope):
     def again(self, attempt: int) -> "Scope":
         scope = Scope(self.run, self.task, self.node, self.blocking)
         scope.branch, scope.failure, scope.attempt = self.branch, self.failure, attempt
-        scope.started_at, scope.span = self.started_at, self.span
+        scope.started_at, scope.span, scope._trunk = self.started_at, self.span, self._trunk
         return scope
 
     def forks(self, keys: Sequence[str], node: Node | None = None) -> list["Scope"]:
@@ -101,8 +102,8 @@ class Scope(TaskScope):
         ns = self.ns
         if self.branch and self.node is self.task.node:
             ns += f"|{int(self.branch[:12], 16)}"
-        self._calls += 1
-        return ns if self._calls == 1 else f"{ns}|{self._calls - 1}"
+        self._subgraphs += 1
+        return ns if self._subgraphs == 1 else f"{ns}|{self._subgraphs - 1}"
 
     @property
     def root_task(self) -> Task:

@@ -55,6 +55,11 @@ class BranchSpec:
 
 def declared(target: Any) -> tuple[Any, Any]:
     """The state schema on a function's first parameter, and its return annotation. Either may be None."""
+    takes, returns = signature_types(target)
+    return (takes if takes is not None and has_fields(takes) else None), returns
+
+
+def signature_types(target: Any) -> tuple[Any, Any]:
     function = target
     if type(target) is not FunctionType:
         if isinstance(target, Runnable):
@@ -65,8 +70,7 @@ def declared(target: Any) -> tuple[Any, Any]:
     if not annotations:
         return None, None
     first = next(iter(inspect.signature(target.sync if isinstance(target, Dual) else target).parameters), "")
-    schema, returns = (_evaluate(annotations.get(name), function) for name in (first, "return"))
-    return (schema if has_fields(schema) else None), returns
+    return _evaluate(annotations.get(first), function), _evaluate(annotations.get("return"), function)
 
 
 def _evaluate(annotation: Any, function: Any) -> Any:
