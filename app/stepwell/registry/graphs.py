@@ -3,11 +3,14 @@
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from langchain_core.runnables import RunnableConfig
 
-from stepwell.graph.state import CompiledStateGraph, StateGraph
+from stepwell.checkpoint.base import CheckpointTuple
+from stepwell.checkpoint.sql import SqlSaver
+from stepwell.engine.pregel import Pregel
+from stepwell.graph.state import StateGraph
 from stepwell.registry.factories import Factory, Purpose, ServerRuntime
 from stepwell.registry.loading import describe_failure, load_object
 from stepwell.registry.project import Project, ProjectError
@@ -15,9 +18,9 @@ from stepwell.registry.protocol import Graph
 from stepwell.store.base import BaseStore
 
 if TYPE_CHECKING:
-    from stepwell.checkpoint.sql import SqlSaver
+    from stepwell.registry.langgraph_graph import LangGraphGraph
 
-Binder: TypeAlias = Callable[["SqlSaver | None", BaseStore | None], Graph]
+Binder: TypeAlias = Callable[[SqlSaver | None, BaseStore | None], Graph]
 """Gives a compiled graph the server's saver and store, in place of any that it was compiled with."""
 
 
@@ -33,13 +36,20 @@ class Registry:
     @staticmethod
     def is_native(graph: Graph) -> bool:
         """Whether an opened graph runs on stepwell's engine, and not on LangGraph's."""
-        return isinstance(graph, CompiledStateGraph)
+        return isinstance(graph, Pregel)
+
+    @staticmethod
+    async def values_of(graph: Graph, saved: CheckpointTuple) -> Any:
+        """The state's values, from a thread's latest checkpoint. Only LangGraph's delta channels need another read."""
+        if isinstance(graph, Pregel):
+            return graph.snapshot_of(saved).values
+        return await cast("LangGraphGraph", graph).values_of(saved)
 
     def open(
         self,
         graph_id: str,
         *,
-        saver: "SqlSaver | None" = None,
+        saver: SqlSaver | None = None,
         store: BaseStore | None = None,
         config: RunnableConfig | None = None,
         user: Any = None,
@@ -56,7 +66,7 @@ class Registry:
 
 @asynccontextmanager
 async def _from_factory(
-    graph_id: str, factory: Factory, saver: "SqlSaver | None", config: RunnableConfig, runtime: ServerRuntime
+    graph_id: str, factory: Factory, saver: SqlSaver | None, config: RunnableConfig, runtime: ServerRuntime
 ) -> AsyncIterator[Graph]:
     async with factory.make(config, runtime) as made:
         bind = _binder(made)
@@ -82,8 +92,8 @@ def _load(project: Project, graph_id: str) -> Binder | Factory:
 
 def _binder(found: Any) -> Binder | None:
     graph = found.compile() if isinstance(found, StateGraph) else found
-    if isinstance(graph, CompiledStateGraph):
-        return lambda saver, store: graph.copy({"checkpointer": saver, "store": store})
+    if isinstance(graph, Pregel):
+        return lambda saver, store: cast(Graph, graph.copy({"checkpointer": saver, "store": store}))
     if "langgraph.pregel" in sys.modules and not callable(found):
         from stepwell.registry.langgraph_graph import langgraph_binder
 

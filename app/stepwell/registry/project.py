@@ -24,8 +24,8 @@ class Project(Section):
     root: Path
     """The folder that the config's paths start from."""
     file: Path | None = None
-    graphs: dict[str, GraphEntry] = {}
-    dependencies: list[str] = []
+    graphs: dict[str, GraphEntry] = Field({})
+    dependencies: list[str] = Field([])
     env: str | dict[str, str | int | float | bool] = Field(".env", repr=False)
     auth: Auth | None = None
     store: Store = Field(default_factory=Store)
@@ -33,7 +33,7 @@ class Project(Section):
     http: Http = Field(default_factory=Http)
     webhooks: Webhooks = Field(default_factory=Webhooks)
     recursion_limit: RecursionLimit = Field(default_factory=RecursionLimit)
-    secrets: list[str] = []
+    secrets: list[str] = Field([])
     """Keys to treat as secret, beside those whose names give them away."""
 
     guards = ("auth", "encryption", "secrets")

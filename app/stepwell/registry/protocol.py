@@ -1,5 +1,6 @@
 """What the server needs of a graph, whichever engine runs it."""
 
+import logging
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Protocol
 
@@ -9,6 +10,8 @@ from langchain_core.runnables.graph import Graph as Drawing
 from stepwell.engine.host import Host, RunResult
 from stepwell.runtime import RunControl
 from stepwell.types import All, Durability, StateSnapshot, StateUpdate, StreamMode
+
+log = logging.getLogger(__name__)
 
 
 class Graph(Protocol):
@@ -63,4 +66,21 @@ class Graph(Protocol):
 
     def get_output_jsonschema(self) -> dict[str, Any]: ...
 
+    def get_state_jsonschema(self) -> dict[str, Any]: ...
+
     def get_context_jsonschema(self) -> dict[str, Any] | None: ...
+
+
+def schemas(graph: Graph) -> dict[str, dict[str, Any] | None]:
+    """The five schemas that clients ask for. `context` and `configurable` mirror each other, so they share one."""
+    found = {f"{kind}_schema": _schema(graph, kind) for kind in ("input", "output", "state", "context")}
+    return found | {"config_schema": found["context_schema"]}
+
+
+def _schema(graph: Graph, kind: str) -> dict[str, Any] | None:
+    try:
+        schema: dict[str, Any] | None = getattr(graph, f"get_{kind}_jsonschema")()
+    except Exception as error:  # A graph's types are free to be ones that JSON Schema cannot describe.
+        log.debug("The graph has no %s schema: %r", kind, error)
+        return None
+    return schema

@@ -185,10 +185,13 @@ class RecursionLimit(Policy):
     max: PositiveInt = 100_000
 
     def fill_in(self, environment: Mapping[str, str]) -> None:
-        if "default" not in self.model_fields_set:
-            text = environment.get("STEPWELL_RECURSION_LIMIT", "").strip() or str(min(self.default, self.max))
+        """Afterwards, `default` is in `model_fields_set` only if the operator chose it."""
+        text = environment.get("STEPWELL_RECURSION_LIMIT", "").strip()
+        if text and "default" not in self.model_fields_set:
             if not text.isdecimal() or int(text) < 1:
                 raise ValueError(f"STEPWELL_RECURSION_LIMIT must be a positive integer, not {text!r}.")
             self.default = int(text)
         if self.default > self.max:
-            raise ValueError(f"The default recursion_limit, {self.default}, is above its max, {self.max}.")
+            raise ValueError(
+                f"The default recursion_limit, {self.default}, is above its max, {self.max}. Lower it too."
+            )

@@ -1,0 +1,136 @@
+"""A graph that was built with LangGraph, as the server's `Graph`. It runs on LangGraph's engine."""
+
+import copy
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.graph import Graph as Drawing
+from langgraph import types as theirs
+from langgraph._internal._constants import NULL_TASK_ID
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+
+from stepwell.checkpoint import base
+from stepwell.checkpoint.sql import SqlSaver
+from stepwell.engine.host import Host, RunResult
+from stepwell.errors import UnknownCheckpointError
+from stepwell.graph.jsonschema import json_schema
+from stepwell.registry.langgraph_run import LangGraphRun
+from stepwell.registry.langgraph_saver import LangGraphSaver
+from stepwell.registry.langgraph_store import LangGraphStore
+from stepwell.registry.langgraph_types import AnyPregel, our_errors, our_snapshot, with_saver
+from stepwell.store.base import BaseStore
+from stepwell.types import StateSnapshot, StateUpdate
+
+
+def langgraph_binder(found: Any) -> Callable[[SqlSaver | None, BaseStore | None], "LangGraphGraph"] | None:
+    pregel = found.compile() if isinstance(found, StateGraph) else found
+    return (lambda saver, store: LangGraphGraph(pregel, saver, store)) if isinstance(pregel, Pregel) else None
+
+
+class LangGraphGraph:
+    def __init__(self, pregel: AnyPregel, saver: SqlSaver | None, store: BaseStore | None) -> None:
+        self.pregel = copy.copy(pregel)  # Its own `copy` validates the whole graph again.
+        self.pregel.store = None if store is None else LangGraphStore(store)
+        self.pregel.checkpointer = None
+        self._saver, self._store = saver, store
+
+    @property
+    def config(self) -> RunnableConfig | None:
+        return self.pregel.config
+
+    async def arun(self, input: Any, config: RunnableConfig, *, host: Host, **options: Any) -> RunResult:
+        with our_errors():
+            return await LangGraphRun(self.pregel, self._threads(), config, host, **options).execute(input)
+
+    async def values_of(self, saved: base.CheckpointTuple) -> Any:
+        """The values of a thread's latest checkpoint, which is already loaded."""
+        latest: RunnableConfig = {"configurable": {"thread_id": saved.config["configurable"]["thread_id"]}}
+        return (await with_saver(self.pregel, _Loaded(self._threads(), saved)).aget_state(latest)).values
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        pregel = with_saver(self.pregel, _AsItWas(self._threads()))
+        return our_snapshot(await pregel.aget_state(config, subgraphs=subgraphs))
+
+    async def aget_state_history(
+        self,
+        config: RunnableConfig,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[StateSnapshot]:
+        pregel = with_saver(self.pregel, LangGraphSaver(self._threads()))
+        async for state in pregel.aget_state_history(config, filter=filter, before=before, limit=limit):
+            yield our_snapshot(state)
+
+    async def aupdate_state(
+        self, config: RunnableConfig, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> RunnableConfig:
+        return await self.abulk_update_state(config, [[StateUpdate(values, as_node, task_id)]])
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
+        steps = [[theirs.StateUpdate(*update) for update in step] for step in supersteps]
+        with our_errors():
+            return await with_saver(self.pregel, _Exact(self._threads(), strict=True)).abulk_update_state(config, steps)
+
+    async def aget_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Drawing:
+        return await self.pregel.aget_graph(config, xray=xray)
+
+    async def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> AsyncIterator[tuple[str, "LangGraphGraph"]]:
+        async for name, inner in self.pregel.aget_subgraphs(namespace=namespace, recurse=recurse):
+            if isinstance(inner, Pregel):
+                yield name, LangGraphGraph(inner, self._saver, self._store)
+
+    def get_input_jsonschema(self) -> dict[str, Any]:
+        return self.pregel.get_input_jsonschema()
+
+    def get_output_jsonschema(self) -> dict[str, Any]:
+        return self.pregel.get_output_jsonschema()
+
+    def get_state_jsonschema(self) -> dict[str, Any]:
+        builder = getattr(self.pregel, "builder", None)
+        return json_schema(builder.state_schema) if builder else self.get_output_jsonschema()
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        return json_schema(self.pregel.context_schema) if self.pregel.context_schema else None
+
+    def _threads(self) -> SqlSaver:
+        if self._saver is None:
+            raise ValueError("This graph was opened without a saver, so it can only be described.")
+        return self._saver
+
+
+class _Exact(LangGraphSaver):
+    """To LangGraph, a checkpoint that does not exist is an empty thread."""
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        found = await super().aget_tuple(config)
+        if found is None and (checkpoint_id := config["configurable"].get("checkpoint_id")):
+            raise UnknownCheckpointError(f"The thread has no checkpoint {checkpoint_id!r}.")
+        return found
+
+
+class _AsItWas(_Exact):
+    """LangGraph would show a checkpoint with the update of a later command, and the event log refers to it without."""
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        found = await super().aget_tuple(config)
+        if found and config["configurable"].get("checkpoint_id"):
+            return found._replace(pending_writes=[w for w in found.pending_writes or () if w[0] != NULL_TASK_ID])
+        return found
+
+
+class _Loaded(LangGraphSaver):
+    def __init__(self, saver: SqlSaver, saved: base.CheckpointTuple) -> None:
+        super().__init__(saver)
+        self._saved = saved
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._converted(self._saved)
