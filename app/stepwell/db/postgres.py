@@ -6,7 +6,7 @@ so connections stay checked out, in autocommit, and BEGIN and COMMIT go straight
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 from uuid import uuid4
@@ -70,7 +70,7 @@ class PostgresDatabase(Database):
         self._pools.clear()
 
     async def _run(self, work: Callable[[Connection], T], *, transaction: bool) -> T:
-        pool = self._pool()
+        pool = self._pools.get(asyncio.get_running_loop()) or await self._new_pool()
         async with pool.room:
             while True:
                 reused = bool(pool.idle)
@@ -90,13 +90,13 @@ class PostgresDatabase(Database):
                 pool.idle.append(held)
                 return result
 
-    def _pool(self) -> "_Pool":
+    async def _new_pool(self) -> "_Pool":
         """A driver connection works only on the loop that made it."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._pools:
-            self._pools = {other: pool for other, pool in self._pools.items() if not other.is_closed()}
-            self._pools[loop] = _Pool(self._pool_size)
-        return self._pools[loop]
+        pool = _Pool(self._pool_size)
+        self._pools = {loop: other for loop, other in self._pools.items() if not loop.is_closed()}
+        self._pools[asyncio.get_running_loop()] = pool
+        await anext(pool.lifetime)
+        return pool
 
     async def _hold(self) -> "_Held":
         try:
@@ -141,6 +141,14 @@ class _Pool:
     def __init__(self, size: int) -> None:
         self.room = asyncio.Semaphore(size)
         self.idle: list[_Held] = []
+        self.lifetime = self._live()
+        """An event loop closes its open generators before it ends, which is the last chance to close connections."""
+
+    async def _live(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await self.close()
 
     async def close(self) -> None:
         while self.idle:

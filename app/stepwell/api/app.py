@@ -1,0 +1,67 @@
+"""The ASGI application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from stepwell.api import errors
+from stepwell.api.auth import Authenticator
+from stepwell.api.origins import OriginGuard
+from stepwell.api.routes import assistants, crons, runs, states, store, system, thread_streams, threads
+from stepwell.registry.project import Project
+from stepwell.runs.server import Server
+from stepwell.settings import Settings
+
+
+def create_app(project: Project, settings: Settings | None = None) -> FastAPI:
+    """Its lifespan opens the database and starts the worker."""
+    server = Server(project, settings or Settings())
+    http, meta = project.http, not project.http.disable_meta
+    app = FastAPI(
+        title="stepwell",
+        version=version("stepwell"),
+        lifespan=lambda _: server.running(),
+        openapi_url="/openapi.json" if meta else None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.server = server
+    app.state.authenticate = authenticate = Authenticator(project, server.settings)
+    groups = [
+        (runs.routes, not http.disable_runs),
+        (threads.routes, not http.disable_threads),
+        (states.routes, not http.disable_threads),
+        (thread_streams.routes, not (http.disable_threads or http.disable_runs)),
+        (assistants.routes, not http.disable_assistants),
+        (crons.routes, not http.disable_runs),
+        (store.routes, not http.disable_store),
+        (system.health, True),
+        (system.meta, meta),
+    ]
+    for routes, enabled in groups:
+        if enabled:
+            app.router.routes += routes.routes
+    errors.install(app)
+    app.add_middleware(_TidyPath, prefix=http.mount_prefix)
+    app.add_middleware(OriginGuard, http.cors, server.settings.allowed_hosts, authenticate.required)
+    return app
+
+
+class _TidyPath:
+    """Drops a trailing slash, because a redirect would lose a POST's body in some clients, and applies the prefix."""
+
+    def __init__(self, app: ASGIApp, prefix: str) -> None:
+        self._app, self._prefix = app, prefix
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            root, path = scope.get("root_path", ""), scope["path"]
+            if self._prefix and f"{path}/".startswith(f"{root}{self._prefix}/"):
+                root = scope["root_path"] = root + self._prefix
+            elif self._prefix and path != f"{root}/ok":
+                return await errors.refusal(404, f"The API is served under {self._prefix}")(scope, receive, send)
+            if path.endswith("/") and len(path) > len(root) + 1:
+                scope["path"] = path.rstrip("/")
+        return await self._app(scope, receive, send)

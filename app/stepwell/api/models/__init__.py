@@ -1,0 +1,1 @@
+"""Request bodies, and the replies' shapes for the OpenAPI document."""

@@ -1,0 +1,5 @@
+"""Assistants."""
+
+from stepwell.api.routing import router
+
+routes = router("Assistants")

@@ -1,0 +1,5 @@
+"""Crons."""
+
+from stepwell.api.routing import router
+
+routes = router("Crons")

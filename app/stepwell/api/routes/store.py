@@ -1,0 +1,5 @@
+"""Store."""
+
+from stepwell.api.routing import router
+
+routes = router("Store")

@@ -1,0 +1,5 @@
+"""Streams."""
+
+from stepwell.api.routing import router
+
+routes = router("Streams")

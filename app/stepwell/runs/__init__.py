@@ -1,0 +1,1 @@
+"""Threads and the life of a run: admit, execute, finish, recover. Knows no HTTP."""

@@ -1,0 +1,193 @@
+"""What an attempt has produced and not yet stored: checkpoint rows, and events.
+
+The graph never waits for the database, except to keep the rows bounded. Events cannot be slowed down, because
+the stream writer is synchronous, so past a bound they wait in a temporary file.
+"""
+
+import asyncio
+import os
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from stepwell.checkpoint.rows import CheckpointRow, Row
+from stepwell.runs import events
+from stepwell.runs.events import Batch, Event
+from stepwell.runs.hub import EVENT_OVERHEAD
+from stepwell.runs.lifecycle import Progress
+
+# A short run is over within these delays, and commits once.
+ROW_DELAY = 0.005
+EVENT_DELAY = 0.025
+ROW_BYTES = 16 << 20
+ROW_OVERHEAD = 2000
+BATCH_BYTES = 1 << 20
+SAVE_BYTES = 4 << 20
+
+
+class Backlog:
+    """The saver's sink. Rows and events may be added from any thread; everything else runs on the event loop."""
+
+    def __init__(self, thread_id: str, store: Callable[[Progress], Awaitable[None]], *, every_step: bool) -> None:
+        self.thread_id, self._store, self._every_step = thread_id, store, every_step
+        self._loop, self._home = asyncio.get_running_loop(), threading.get_ident()
+        self._lock = threading.Lock()
+        self._rows: list[Row] = []
+        self._events: list[Event] = []
+        self._rows_in_flight: list[Row] = []
+        self._row_bytes = self._event_bytes = self._saves = 0
+        self._spool = _Spool()
+        self._timer: asyncio.TimerHandle | None = None
+        self._scheduled = self._closed = False
+        self._saving: asyncio.Task[None] | None = None
+        self._turn_ends = time.monotonic() + ROW_DELAY
+        self.blocked = False
+        """The event loop is waiting for a sync call, so nothing that needs the loop may be waited for."""
+        self.heads: dict[str, str] = {}
+        """The id of the latest checkpoint that was added to each namespace."""
+
+    def add(self, row: Row) -> None:
+        if row.thread_id != self.thread_id:
+            raise ValueError(f"A run saves to its own thread, and a graph inside it named another: {row.thread_id!r}")
+        with self._lock:
+            self._rows.append(row)
+            self._row_bytes += len(row.data) + ROW_OVERHEAD
+            if isinstance(row, CheckpointRow):
+                self.heads[row.ns] = row.id
+        self._schedule(ROW_DELAY)
+
+    def add_event(self, event: Event) -> None:
+        with self._lock:
+            self._events.append(event)
+            self._event_bytes += len(event.data) + EVENT_OVERHEAD
+            if self._event_bytes >= BATCH_BYTES and not self._closed:
+                self._spool.push(events.pack(self._events))
+                self._events, self._event_bytes = [], 0
+        self._schedule(EVENT_DELAY)
+
+    @property
+    def due(self) -> bool:
+        return self._every_step or self._row_bytes > ROW_BYTES or time.monotonic() > self._turn_ends
+
+    def holds(self, ns: str) -> bool:
+        return any(row.ns == ns for row in (*self._rows, *self._rows_in_flight))
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        at_home = threading.get_ident() == self._home
+        self.blocked |= at_home
+        try:
+            yield
+        finally:
+            self.blocked &= not at_home
+
+    async def aflush(self) -> None:
+        if self._every_step or self._row_bytes > ROW_BYTES:
+            await self.store_rows()
+        elif time.monotonic() > self._turn_ends:
+            # Nodes that never wait would otherwise keep the event loop to themselves.
+            await asyncio.sleep(0)
+        self._turn_ends = time.monotonic() + ROW_DELAY
+
+    def flush(self) -> None:
+        # On the loop's own thread there is no waiting: an async node called a subgraph's sync `invoke`.
+        if threading.get_ident() != self._home and not self.blocked:
+            asyncio.run_coroutine_threadsafe(self.aflush(), self._loop).result()
+
+    async def store_rows(self) -> None:
+        """Wait until every row added so far is committed."""
+        if self.blocked:
+            return
+        if asyncio.get_running_loop() is not self._loop:
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.store_rows(), self._loop))
+            return
+        if self._saving:
+            await asyncio.shield(self._saving)
+        if self._rows and not self._closed:
+            await asyncio.shield(self._start_saving())
+
+    async def close(self) -> Progress:
+        """Stop saving, and give what is left, to be committed with the run's end."""
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        if self._saving:
+            await self._saving
+        while self._spool:
+            await self._store(self._take())
+        self._spool.close()
+        return self._take()
+
+    def _schedule(self, delay: float) -> None:
+        if self._scheduled:
+            return
+        self._scheduled = True
+        if threading.get_ident() == self._home:
+            self._set_timer(delay)
+        else:
+            self._loop.call_soon_threadsafe(self._set_timer, delay)
+
+    def _set_timer(self, delay: float) -> None:
+        if not self._closed:
+            self._timer = self._loop.call_later(delay, self._start_saving)
+
+    def _start_saving(self) -> asyncio.Task[None]:
+        if self._saving is None:
+            self._saving = self._loop.create_task(self._save())
+        return self._saving
+
+    async def _save(self) -> None:
+        try:
+            if self._rows or self._events or self._spool:
+                self._rows_in_flight = self._rows
+                await self._store(self._take())
+        finally:
+            self._saving, self._scheduled, self._rows_in_flight = None, False, []
+        if self._rows or self._events or self._spool:
+            self._schedule(0 if self._spool else ROW_DELAY if self._rows else EVENT_DELAY)
+
+    def _take(self) -> Progress:
+        """All the rows, so that no event is stored before the checkpoint that it refers to."""
+        with self._lock:
+            rows, self._rows, self._row_bytes = self._rows, [], 0
+            batches = self._spool.pop(SAVE_BYTES)
+            if self._events and not self._spool:
+                batches.append(events.pack(self._events))
+                self._events, self._event_bytes = [], 0
+        self._saves += 1
+        return Progress(self._saves, rows, batches)
+
+
+class _Spool:
+    """A queue of batches whose data is on disk."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._index: deque[tuple[int, int, int, int]] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._index)
+
+    def push(self, batch: Batch) -> None:
+        self._file = self._file or tempfile.TemporaryFile(prefix="stepwell-")  # noqa: SIM115
+        if not self._index:
+            self._file.truncate(0)
+        self._index.append((batch.after, batch.last, self._file.seek(0, os.SEEK_END), len(batch.data)))
+        self._file.write(batch.data)
+
+    def pop(self, most_bytes: int) -> list[Batch]:
+        batches = []
+        while self._file and self._index and most_bytes > 0:
+            after, last, offset, size = self._index.popleft()
+            self._file.seek(offset)
+            batches.append(Batch(after, last, self._file.read(size)))
+            most_bytes -= size
+        return batches
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

@@ -1,0 +1,220 @@
+"""One attempt at one run."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+
+from stepwell.checkpoint.sql import SqlSaver
+from stepwell.db import DatabaseUnavailable
+from stepwell.engine.host import Host, RunResult
+from stepwell.errors import GraphDrained
+from stepwell.registry.factories import Purpose
+from stepwell.registry.protocol import Graph
+from stepwell.runs import events, lifecycle, snapshots, wire
+from stepwell.runs.access import User
+from stepwell.runs.backlog import Backlog
+from stepwell.runs.errors import Fenced
+from stepwell.runs.feed import Feed, with_interrupts
+from stepwell.runs.ledger import Page
+from stepwell.runs.lifecycle import Claim, Ending, Progress, Standing
+from stepwell.runs.records import CancelAction, Json, RunStatus
+from stepwell.runs.request import RunRequest
+from stepwell.runs.saver import AttemptSaver
+from stepwell.runs.services import Services
+from stepwell.runtime import RunControl, ServerInfo
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+RETRY_SECONDS = 0.25
+
+
+class Execution:
+    def __init__(self, services: Services, claim: Claim, request: RunRequest) -> None:
+        self._services, self._request = services, request
+        self.run, self._thread = claim
+        self.control = RunControl()
+        self._backlog = Backlog(self.run.thread_id, self._save, every_step=request.durability == "sync")
+        self.feed = Feed(claim, self._backlog, services.hub)
+        self._config = request.graph_config(self.run)
+        self._user = User(request.user) if request.user is not None else None
+        self._scope: asyncio.Timeout | None = None
+        self._lost: Exception | None = None
+        """Why nothing more can be saved."""
+        self._reply: bytes | None = None
+
+    def cancel(self, action: CancelAction) -> None:
+        self.run.cancel = action
+        self._stop()
+
+    def abandon(self, reason: Exception) -> None:
+        self._lost = self._lost or reason
+        self._stop()
+
+    async def execute(self) -> None:
+        self.feed.chunk("start", (), {"run_id": self.run.id, "attempt": self.run.attempt})
+        ending = await self._attempt()
+        self.feed.close()
+        rest = await self._backlog.close()
+        try:
+            if ending is None and not self.run.cancel:
+                await self._save(rest)
+                await self._commit(partial(lifecycle.release, attempt=self.run, crashed=False))
+            else:
+                await self._finish(ending or Ending("interrupted", None), rest)
+        except Fenced:
+            log.info("Run %s was taken over or deleted, and stops here", self.run.id)
+            self._services.hub.changed_elsewhere([self.run.thread_id])
+
+    def _stop(self) -> None:
+        if self._scope and not self._scope.expired():
+            self._scope.reschedule(0)
+
+    async def _attempt(self) -> Ending | None:
+        """None if the run is to be handed on."""
+        settings = self._services.settings
+        if self.run.crashes >= settings.max_crashes:
+            message = f"The process running it died {self.run.crashes} times in a row (max_crashes)"
+            return Ending("error", None, {"error": "WorkerCrashed", "message": message})
+        if self.run.cancel:
+            return Ending("interrupted", None)
+        scope = self._scope = asyncio.timeout(settings.max_run_seconds)
+        try:
+            async with scope:
+                return self._succeed(await self._run_graph())
+        except GraphDrained:
+            return None
+        except BaseException as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if not scope.expired():
+                log.error("Run %s of %r failed", self.run.id, self.run.graph_id, exc_info=error, extra=self._names())
+                return Ending("error", None, self._describe(error))
+            message = f"The run took more than {settings.max_run_seconds:g} seconds, the limit (max_run_seconds)"
+            return Ending("timeout", None, {"error": "TimeoutError", "message": message})
+        finally:
+            self._scope = None
+
+    async def _run_graph(self) -> RunResult:
+        services, request, run = self._services, self._request, self.run
+        saver = AttemptSaver(services, self._backlog, run.id, empty=self._thread.checkpoint_id is None)
+        async with self._open("threads.create_run", saver) as graph:
+            config, source = self._limited(graph)
+            self.feed.output_of = partial(snapshots.output_of, graph)
+            host = Host(
+                self.feed,
+                ServerInfo(run.assistant_id, run.graph_id, self._user),
+                limit_source=source,
+                limit_is_default=request.limit_source is None,
+                steps_used=await snapshots.steps_used(saver, run),
+                max_tasks=services.settings.max_tasks_per_step,
+                secret_keys=services.secret_keys,
+            )
+            has_context = request.context is not None or "configurable" in request.config
+            return await graph.arun(
+                None if run.consumed else request.graph_input(),
+                config,
+                host=host,
+                context=request.graph_context(services.context_keys(run.graph_id, graph)) if has_context else None,
+                stream_mode=request.engine_modes(),
+                subgraphs=request.subgraphs,
+                durability=request.durability,
+                control=self.control,
+                interrupt_before=request.interrupt_before,
+                interrupt_after=request.interrupt_after,
+            )
+
+    def _open(self, purpose: Purpose, saver: SqlSaver | None = None) -> AbstractAsyncContextManager[Graph]:
+        options = {"user": self._user, "context": self._request.context}
+        return self._services.open_graph(self.run.graph_id, purpose, self._config, saver, **options)
+
+    def _limited(self, graph: Graph) -> tuple[RunnableConfig, str | None]:
+        """The request's limit beats the assistant's, which beats the graph's, which beats the server's."""
+        if self._request.limit_source:
+            return self._config, self._request.limit_source
+        if limit := (graph.config or {}).get("recursion_limit"):
+            return {**self._config, "recursion_limit": limit}, "the graph"
+        limits = self._services.project.recursion_limit
+        if self._services.registry.is_native(graph) or "default" in limits.model_fields_set:
+            return {**self._config, "recursion_limit": limits.default}, "the server's default"
+        return self._config, None
+
+    def _succeed(self, result: RunResult) -> Ending:
+        asked = [interrupt for task in result.interrupts.values() for interrupt in task]
+        if any(watcher.run_id == self.run.id for watcher in self._services.hub.watchers(self.run.thread_id)):
+            self._reply = with_interrupts(wire.dumps(result.output), wire.dumps(asked) if asked else None)
+        head = self._backlog.heads.get("", self._thread.checkpoint_id)
+        return Ending("success", Standing(head, bool(result.next), wire.plain(result.interrupts) if asked else {}))
+
+    async def _finish(self, ending: Ending, rest: Progress) -> None:
+        while True:
+            attempt = replace(self.run)
+            if ending.standing is None or attempt.cancel or self._lost:
+                ending = await self._settle(ending, rest, attempt.cancel)
+                rest = Progress(rest.number + 1, (), ())
+            closing = self.feed.closing(*_last_chunks(ending))
+            last = replace(rest, batches=[*rest.batches, events.pack(closing)])
+            late = await self._commit(partial(lifecycle.finish, attempt=attempt, progress=last, ending=ending))
+            if late is None:
+                break
+            self.run.cancel = late
+        self._services.hub.publish(attempt.thread_id, closing)
+        reply = wire.dumps({"__error__": ending.error}) if ending.error else self._reply
+        for watcher in self._services.hub.watchers(attempt.thread_id):
+            if watcher.run_id == attempt.id:
+                watcher.result = reply
+                watcher.wake(stale=reply is None)
+
+    async def _settle(self, ending: Ending, rest: Progress, cancel: CancelAction | None) -> Ending:
+        """After a run that did not end by itself, only the stored state can say what is left to do."""
+        await self._save(rest)
+        if isinstance(self._lost, Fenced):
+            raise self._lost
+        if cancel == "rollback":
+            await self._commit(partial(lifecycle.undo, attempt=self.run))
+        status: RunStatus = "interrupted" if cancel else "error" if self._lost else ending.status
+        error = None if cancel else self._describe(self._lost) if self._lost else ending.error
+        self._reply = None
+        while True:
+            try:
+                async with self._open("threads.read") as graph:
+                    return Ending(status, await snapshots.standing(graph, self.run.thread_id), error)
+            except DatabaseUnavailable:
+                await asyncio.sleep(RETRY_SECONDS)
+            except Exception:
+                log.exception("The state of thread %s cannot be read", self.run.thread_id)
+                return Ending(status, None, error)
+
+    async def _save(self, progress: Progress) -> None:
+        if self._lost or not (progress.rows or progress.batches):
+            return
+        try:
+            await self._commit(partial(lifecycle.save, attempt=self.run, progress=progress), progress.size)
+        except Exception as error:
+            self.abandon(error)
+
+    async def _commit(self, change: Callable[[Page], T], size: int = 0) -> T:
+        """An accepted run outlasts any outage."""
+        while True:
+            try:
+                return await self._services.ledger.change(self.run.thread_id, change, size=size)
+            except DatabaseUnavailable:
+                await asyncio.sleep(RETRY_SECONDS)
+
+    def _describe(self, error: BaseException) -> Json:
+        described = wire.describe(error)
+        return {**described, "message": self._request.redact(described["message"], self._services.secret_keys)}
+
+    def _names(self) -> Json:
+        return {"thread_id": self.run.thread_id, "run_id": self.run.id}
+
+
+def _last_chunks(ending: Ending) -> list[tuple[str, Any]]:
+    _, paused, interrupts = ending.standing or (None, False, {})
+    end = ("end", {"status": ending.status, "paused": paused, "interrupts": interrupts})
+    return [("error", ending.error), end] if ending.error else [end]

@@ -1,0 +1,84 @@
+"""Searching by metadata.
+
+Each leaf of a record's metadata is hashed, with its path, into a label, and a filter is a set of labels that must
+all be there. So one small index serves both databases, and a client's keys and values never become query syntax.
+"""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, select
+
+from stepwell.db.schema.runs import labels
+
+Kind = Literal["thread", "assistant", "cron"]
+Labels = frozenset[bytes]
+Path = tuple[str | None, ...]
+"""Keys, with None for "any item of this list"."""
+
+RARE = 2000
+_BY_LABEL = select(labels.c.owner_id).where(labels.c.label == bindparam("label"))
+_COUNT = select(func.count()).select_from(_BY_LABEL.limit(RARE).subquery())
+_INSERT = insert(labels)
+_DELETE = delete(labels).where(labels.c.label == bindparam("label"), labels.c.owner_id == bindparam("owner_id"))
+
+
+def containing(kind: Kind, wanted: Mapping[str, Any] | None) -> Labels:
+    """The filter for metadata that has all of `wanted`, at any depth."""
+    return frozenset(_label(kind, *leaf) for key, value in (wanted or {}).items() for leaf in _leaves((key,), value))
+
+
+def equal(kind: Kind, key: str, value: Any) -> Labels:
+    """The filter for metadata whose `key` is exactly `value`."""
+    return frozenset([_label(kind, (key,), _spell(value))])
+
+
+def of(kind: Kind, metadata: Mapping[str, Any] | None) -> Labels:
+    wholes = (equal(kind, key, value) for key, value in (metadata or {}).items() if isinstance(value, dict | list))
+    return containing(kind, metadata).union(*wholes)
+
+
+def relabel(connection: Connection, changes: Collection[tuple[str, Labels, Labels]]) -> None:
+    """Each change is a record's id, its labels before, and its labels after."""
+    if gone := [{"label": label, "owner_id": owner} for owner, old, new in changes for label in old - new]:
+        connection.execute(_DELETE, gone)
+    if added := [{"label": label, "owner_id": owner} for owner, old, new in changes for label in new - old]:
+        connection.execute(_INSERT, added)
+
+
+def conditions(connection: Connection, owner_id: ColumnElement[str], wanted: Labels) -> list[ColumnElement[bool]]:
+    """Start from a rare label if there is one. With only common ones, the sort order's index soon fills a page."""
+    rare = next((label for label in wanted if connection.execute(_COUNT, {"label": label}).scalar_one() < RARE), None)
+    return [
+        owner_id.in_(select(labels.c.owner_id).where(labels.c.label == label))
+        if label == rare
+        else exists().where(labels.c.label == label, labels.c.owner_id == owner_id)
+        for label in wanted
+    ]
+
+
+def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, str]]:
+    if isinstance(value, dict):
+        yield path, "object"
+        for key, item in value.items():
+            yield from _leaves((*path, key), item)
+    elif isinstance(value, list):
+        yield path, "array"
+        for item in value:
+            yield from _leaves((*path, None), item)
+    else:
+        yield path, _spell(value)
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else json.dumps(value)
+
+
+@lru_cache(maxsize=256)
+def _label(kind: Kind, path: Path, value: str) -> bytes:
+    return hashlib.blake2b(json.dumps([kind, path, value]).encode(), digest_size=16).digest()

@@ -1,0 +1,203 @@
+"""The one writer of threads and runs.
+
+A change is a function over one thread's `Page`, free of I/O. The ledger locks the threads of every waiting change,
+applies the changes in order and saves what differs, in one transaction with a fixed number of statements.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy.exc import IntegrityError
+
+from stepwell.checkpoint import queries as checkpoints
+from stepwell.checkpoint.rows import Row
+from stepwell.db import Batcher, Database
+from stepwell.db.dialect import among
+from stepwell.db.schema.assistants import assistants
+from stepwell.db.schema.runs import UNFINISHED, events, runs, threads
+from stepwell.runs import labels
+from stepwell.runs.dispatch import Dispatcher, Job
+from stepwell.runs.errors import Refusal
+from stepwell.runs.records import Assistant, Json, Run, Thread, now
+
+T = TypeVar("T")
+THREAD_FIELDS = [f.name for f in fields(Thread)]
+RUN_FIELDS = [f.name for f in fields(Run)]
+RUN_COLUMNS = [runs.c[name] for name in RUN_FIELDS]
+_thread_values, _run_values = attrgetter(*THREAD_FIELDS), attrgetter(*RUN_FIELDS)
+
+_LOCK = select(threads).where(among(threads.c.id, "ids")).order_by(threads.c.id).with_for_update()
+_UNFINISHED = select(*RUN_COLUMNS).where(among(runs.c.thread_id, "ids"), UNFINISHED)
+_ASSISTANTS = select(assistants).where(among(assistants.c.id, "ids"))
+_INSERT_THREAD, _INSERT_RUN, _INSERT_EVENTS = insert(threads), insert(runs), insert(events)
+_UPDATE_THREAD = update(threads).where(threads.c.id == bindparam("key"))
+_UPDATE_RUN = update(runs).where(runs.c.id == bindparam("key"))
+_FINISH_RUN = _UPDATE_RUN.values(secrets=None)
+_DELETE_RUNS = delete(runs).where(among(runs.c.id, "ids"))
+_DELETE_THREADS = [delete(c.table).where(among(c, "ids")) for c in (events.c.thread_id, runs.c.thread_id, threads.c.id)]
+
+
+@dataclass(slots=True)
+class Page:
+    """A locked thread, or the lack of one, with its unfinished runs in order, and what is to be saved with them."""
+
+    id: str
+    at: datetime
+    thread: Thread | None = None
+    runs: list[Run] = field(default_factory=list)
+    payloads: dict[str, Json] = field(default_factory=dict)
+    """For each new run, the columns that are written only once."""
+    rows: list[Row] = field(default_factory=list)
+    events: list[Json] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    erased_runs: list[str] = field(default_factory=list)
+    erased: bool = False
+    """Whether the stored thread is to be deleted."""
+    extras: list[Callable[[Connection], object]] = field(default_factory=list)
+    """Rarer writes that must commit with the rest."""
+
+    @property
+    def unfinished(self) -> list[Run]:
+        return [run for run in self.runs if not run.finished]
+
+
+class _Change(NamedTuple):
+    thread_id: str
+    apply: Callable[[Page, Assistant | None], Any]
+    assistant_id: str | None
+    fresh: bool
+
+
+class Ledger:
+    def __init__(self, database: Database, dispatcher: Dispatcher) -> None:
+        self._database, self._dispatcher = database, dispatcher
+        self._batcher: Batcher[_Change, Any] = Batcher(self._commit)
+        self.observers: list[Callable[[Sequence[Page]], None]] = []
+        """Told of each commit, before those who asked for it."""
+        self.companions: list[Callable[[Connection, Sequence[Page]], None]] = []
+        """Run inside each transaction, to keep other tables in step."""
+
+    def change(self, thread_id: str, apply: Callable[[Page], T], *, size: int = 0) -> asyncio.Future[T]:
+        """`apply` may be called more than once, on another thread. It must raise any `Refusal` before it changes."""
+        return self._batcher.submit(_Change(thread_id, lambda page, _: apply(page), None, False), size)
+
+    def change_with(
+        self, thread_id: str, assistant_id: str | None, apply: Callable[[Page, Assistant | None], T], *, fresh: bool
+    ) -> asyncio.Future[T]:
+        """Also reads an assistant. `fresh` says that the server just made the thread id up, so it need not look."""
+        return self._batcher.submit(_Change(thread_id, apply, assistant_id, fresh))
+
+    async def drain(self) -> None:
+        await self._batcher.drain()
+
+    async def _commit(self, changes: Sequence[_Change]) -> list[Any]:
+        try:
+            results, pages = await self._database.write(self._transact, changes)
+        except IntegrityError:
+            # Another process made the same thread first. This time it is there to be locked.
+            results, pages = await self._database.write(self._transact, changes)
+        if jobs := [job for page in pages for job in page.jobs]:
+            self._dispatcher.committed(jobs)
+        for observer in self.observers:
+            observer(pages)
+        return results
+
+    def _transact(self, connection: Connection, changes: Sequence[_Change]) -> tuple[list[Any], list[Page]]:
+        book = _Book(connection, changes)
+        results: list[Any] = []
+        for change in changes:
+            try:
+                results.append(change.apply(book.pages[change.thread_id], book.assistants.get(change.assistant_id)))
+            except Refusal as refusal:
+                results.append(refusal)
+        pages = list(book.pages.values())
+        book.save(pages)
+        if jobs := [job for page in pages for job in page.jobs]:
+            self._dispatcher.offer(connection, jobs)
+        for companion in self.companions:
+            companion(connection, pages)
+        return results, pages
+
+
+class _Book:
+    """The pages of one transaction, and how they stood when it began."""
+
+    def __init__(self, connection: Connection, changes: Sequence[_Change]) -> None:
+        self._connection = connection
+        self._threads = self._load(_LOCK, {change.thread_id for change in changes if not change.fresh})
+        self._runs = self._load(_UNFINISHED, {key for key, row in self._threads.items() if row.status == "busy"})
+        wanted = self._load(_ASSISTANTS, {change.assistant_id for change in changes if change.assistant_id})
+        self.assistants: dict[str | None, Assistant] = {key: Assistant(*row) for key, row in wanted.items()}
+        at = now()
+        self.pages = {change.thread_id: Page(change.thread_id, at) for change in changes}
+        for key, row in self._threads.items():
+            self.pages[key].thread = Thread(*row)
+        for run in sorted((Run(*row) for row in self._runs.values()), key=attrgetter("number")):
+            self.pages[run.thread_id].runs.append(run)
+
+    def _load(self, query: Any, ids: set[str]) -> dict[str, Any]:
+        return {row[0]: row for row in self._connection.execute(query, {"ids": ids}).all()} if ids else {}
+
+    def _execute(self, statement: Any, rows: list[Json]) -> None:
+        if rows:
+            self._connection.execute(statement, rows)
+
+    def save(self, pages: list[Page]) -> None:
+        if erased := [page.id for page in pages if page.erased]:
+            checkpoints.delete_threads(self._connection, erased)
+            for statement in _DELETE_THREADS:
+                self._connection.execute(statement, {"ids": erased})
+        self._save_threads(pages)
+        self._save_runs(pages)
+        if rows := [row for page in pages for row in page.rows]:
+            checkpoints.insert_rows(self._connection, rows)
+        self._execute(_INSERT_EVENTS, [row for page in pages for row in page.events])
+        for page in pages:
+            for extra in page.extras:
+                extra(self._connection)
+
+    def _save_threads(self, pages: list[Page]) -> None:
+        new, changed, relabelled = [], [], []
+        for page in pages:
+            stored = self._threads.get(page.id)
+            before = stored.metadata if stored else None
+            after = page.thread.metadata if page.thread else None
+            if before is not after and (before or after):
+                relabelled.append((page.id, labels.of("thread", before), labels.of("thread", after)))
+            if page.thread is None:
+                continue
+            values = _thread_values(page.thread)
+            if stored is None or page.erased:
+                new.append(dict(zip(THREAD_FIELDS, values, strict=True)))
+            elif stored != values:
+                changed.append(dict(zip(THREAD_FIELDS[2:], values[2:], strict=True), key=page.id))
+        self._execute(_INSERT_THREAD, new)
+        self._execute(_UPDATE_THREAD, changed)
+        labels.relabel(self._connection, relabelled)
+
+    def _save_runs(self, pages: list[Page]) -> None:
+        new: list[Json] = []
+        changed: list[Json] = []
+        finished: list[Json] = []
+        fixed = RUN_FIELDS.index("updated_at")
+        for page in pages:
+            for run in page.runs:
+                values = _run_values(run)
+                if payload := page.payloads.get(run.id):
+                    new.append(dict(zip(RUN_FIELDS, values, strict=True), **payload))
+                    if run.finished:
+                        new[-1]["secrets"] = None
+                elif self._runs[run.id] != values:
+                    row = dict(zip(RUN_FIELDS[fixed:], values[fixed:], strict=True), key=run.id)
+                    (finished if run.finished else changed).append(row)
+        # In this order no thread has two running runs, even for a moment.
+        self._execute(_FINISH_RUN, finished)
+        self._execute(_UPDATE_RUN, sorted(changed, key=lambda row: row["status"] == "running"))
+        self._execute(_INSERT_RUN, new)
+        if erased := [run_id for page in pages for run_id in page.erased_runs]:
+            self._connection.execute(_DELETE_RUNS, {"ids": erased})

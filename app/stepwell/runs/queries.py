@@ -1,0 +1,98 @@
+"""Reads of threads and runs."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
+
+from stepwell.checkpoint import queries as checkpoints
+from stepwell.db.schema.runs import events, runs, threads
+from stepwell.runs import labels, payload
+from stepwell.runs.labels import Labels
+from stepwell.runs.ledger import RUN_COLUMNS
+from stepwell.runs.records import Run, Thread
+from stepwell.runs.request import RunRequest
+
+SortOrder = Literal["asc", "desc"]
+_THREAD = select(threads).where(threads.c.id == bindparam("id"))
+_RUN = select(*RUN_COLUMNS).where(runs.c.id == bindparam("id"))
+_RUNS = select(*RUN_COLUMNS, runs.c.request)
+_REQUEST = select(runs.c.request, runs.c.secrets).where(runs.c.id == bindparam("id"))
+_RUN_AND_REQUEST = _RUNS.where(runs.c.id == bindparam("id"))
+_BY_KEY = select(runs.c.id, runs.c.fingerprint).where(runs.c.idempotency_key == bindparam("key"))
+_VISIBLE = or_(~threads.c.temporary, threads.c.status == "busy")
+
+
+class ThreadFilter(NamedTuple):
+    labels: Labels
+    ids: Sequence[str] | None = None
+    status: str | None = None
+
+    def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
+        found = [_VISIBLE, *labels.conditions(connection, threads.c.id, self.labels)]
+        if self.ids:
+            found.append(threads.c.id.in_(self.ids))
+        if self.status:
+            found.append(threads.c.status == self.status)
+        return found
+
+
+def thread(connection: Connection, thread_id: str) -> Thread | None:
+    row = connection.execute(_THREAD, {"id": thread_id}).first()
+    return Thread(*row) if row else None
+
+
+def search_threads(
+    connection: Connection, wanted: ThreadFilter, sort_by: str, order: SortOrder, limit: int, offset: int
+) -> list[Thread]:
+    names = dict.fromkeys(
+        ["id" if sort_by == "thread_id" else sort_by, *(["created_at"] if sort_by == "status" else [])]
+    )
+    keys = [threads.c[name] for name in {**names, "id": None}]
+    query = select(threads).where(*wanted.conditions(connection)).limit(limit).offset(offset)
+    return [Thread(*row) for row in connection.execute(query.order_by(*(getattr(key, order)() for key in keys)))]
+
+
+def count_threads(connection: Connection, wanted: ThreadFilter) -> int:
+    query = select(func.count()).select_from(threads).where(*wanted.conditions(connection))
+    return connection.execute(query).scalar_one()
+
+
+def stored_bytes(connection: Connection, thread_id: str) -> dict[str, int]:
+    sizes = {"checkpoint_bytes": checkpoints.stored_bytes(connection, thread_id)}
+    for name, data in (("run_bytes", runs.c.request), ("event_bytes", events.c.data)):
+        total = select(func.sum(func.length(data))).where(data.table.c.thread_id == thread_id)
+        sizes[name] = connection.scalar(total) or 0
+    return {**sizes, "total_bytes": sum(sizes.values())}
+
+
+def busy_threads(connection: Connection) -> Sequence[str]:
+    return connection.scalars(select(threads.c.id).where(threads.c.status == "busy")).all()
+
+
+def run(connection: Connection, run_id: str) -> Run | None:
+    row = connection.execute(_RUN, {"id": run_id}).first()
+    return Run(*row) if row else None
+
+
+def run_and_request(connection: Connection, run_id: str) -> tuple[Run, RunRequest] | None:
+    row = connection.execute(_RUN_AND_REQUEST, {"id": run_id}).first()
+    return (Run(*row[:-1]), payload.unpack(row[-1])) if row else None
+
+
+def secret_request(connection: Connection, run_id: str) -> RunRequest | None:
+    row = connection.execute(_REQUEST, {"id": run_id}).first()
+    return payload.unpack(*row) if row else None
+
+
+def list_runs(
+    connection: Connection, thread_id: str, status: str | None, limit: int, offset: int
+) -> list[tuple[Run, RunRequest]]:
+    query = _RUNS.where(runs.c.thread_id == thread_id, *([runs.c.status == status] if status else []))
+    rows = connection.execute(query.order_by(runs.c.number.desc()).limit(limit).offset(offset))
+    return [(Run(*row[:-1]), payload.unpack(row[-1])) for row in rows]
+
+
+def run_with_key(connection: Connection, key: bytes) -> tuple[str, bytes] | None:
+    row = connection.execute(_BY_KEY, {"key": key}).first()
+    return (row[0], row[1]) if row else None

@@ -1,0 +1,64 @@
+"""Savers whose rows go through the ledger, which fences them."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+
+from stepwell.checkpoint.queries import SqlTable, insert_rows
+from stepwell.checkpoint.reading import Stored
+from stepwell.checkpoint.rows import Row, Table
+from stepwell.checkpoint.sql import SqlSaver
+from stepwell.runs.backlog import Backlog
+from stepwell.runs.services import Services
+
+T = TypeVar("T")
+
+
+class AttemptSaver(SqlSaver):
+    """Hands its rows to an attempt's backlog. `empty` says that the thread had no checkpoint when it began."""
+
+    def __init__(self, services: Services, backlog: Backlog, run_id: str, *, empty: bool) -> None:
+        super().__init__(services.database, backlog, run_id=run_id, max_state_bytes=services.settings.max_state_bytes)
+        self._backlog, self._empty = backlog, empty
+
+    async def before_read(self) -> None:
+        await self._backlog.store_rows()
+
+    async def find(self, thread_id: str, ns: str, checkpoint_id: str | None) -> Stored | None:
+        if ns not in self._backlog.heads and self._empty and thread_id == self._backlog.thread_id:
+            return None
+        if self._backlog.blocked and self._backlog.holds(ns):
+            raise RuntimeError("An async node must call this subgraph with `await graph.ainvoke(...)`, not `invoke`.")
+        return await super().find(thread_id, ns, checkpoint_id)
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        with self._backlog.waiting():
+            return super()._wait(work)
+
+
+class _Draft(list[Row]):
+    due = False
+    add = list.append
+
+    def flush(self) -> None: ...
+
+    async def aflush(self) -> None: ...
+
+
+class DraftSaver(SqlSaver):
+    """Keeps its rows for the caller to commit, and meanwhile reads as if they were stored."""
+
+    def __init__(self, services: Services) -> None:
+        self.rows = _Draft()
+        super().__init__(services.database, self.rows, max_state_bytes=services.settings.max_state_bytes)
+
+    async def _read(self, operation: Callable[[Table], T]) -> T:
+        def read_with_draft(connection: Connection) -> T:
+            connection.exec_driver_sql("SAVEPOINT draft")
+            insert_rows(connection, self.rows)
+            found = operation(SqlTable(connection))
+            connection.exec_driver_sql("ROLLBACK TO draft")
+            return found
+
+        return await (self.database.write(read_with_draft) if self.rows else super()._read(operation))
