@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
@@ -65,8 +66,8 @@ class CompactSaver(BaseCheckpointSaver, ABC):
     ) -> Journal:
         if self._intercepts_writes():
             return super().journal(config, start)
-        thread_id, ns, _ = _where(config)
-        frame = start.frame if isinstance(start, StoredTuple) and _where(start.config)[:2] == (thread_id, ns) else EMPTY
+        thread_id, ns, _ = locate(config)
+        frame = start.frame if isinstance(start, StoredTuple) and locate(start.config)[:2] == (thread_id, ns) else EMPTY
         if isinstance(enclosing, Recorder) and enclosing.writes_to(self, thread_id):
             outlet = enclosing.outlet
             frame = frame if start else enclosing.lend_frame()
@@ -86,25 +87,33 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         run_id = run_id or (config.get("metadata") or {}).get("run_id") or config["configurable"].get("run_id")
         return str(run_id) if run_id else None
 
-    async def _find(self, thread_id: str, ns: str, checkpoint_id: str | None) -> Stored | None:
+    async def find(self, thread_id: str, ns: str, checkpoint_id: str | None) -> Stored | None:
+        """What `aget_tuple` gives, for a caller that decodes only part of it."""
         _, known = self._cache.get(thread_id, ns)
         ids = [checkpoint_id] if checkpoint_id else None
         found = await self._read(lambda table: table.find(thread_id, ns, ids, known.anchor))
         if not found.heads:
+            if known.slots and ids is None:
+                self._cache.forget([thread_id])  # Somebody else has deleted it.
             return None
         (stored,) = assemble(found, self._envelope, known)
         self._cache.put(thread_id, ns, stored.row.id, stored.frame)
         return stored
 
-    async def _frame_of(self, thread_id: str, ns: str, checkpoint_id: str) -> Frame:
+    def last_used(self, thread_id: str, ns: str) -> str | None:
+        """The id of the checkpoint that was last put or read in a namespace, if that is still remembered."""
+        return self._cache.get(thread_id, ns)[0]
+
+    async def frame_of(self, thread_id: str, ns: str, checkpoint_id: str) -> Frame:
+        """A checkpoint's large values, still packed."""
         cached_id, frame = self._cache.get(thread_id, ns)
         if cached_id == checkpoint_id:
             return frame
-        stored = await self._find(thread_id, ns, checkpoint_id)
+        stored = await self.find(thread_id, ns, checkpoint_id)
         return stored.frame if stored else EMPTY
 
     async def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        stored = await self._find(*_where(config))
+        stored = await self.find(*locate(config))
         return stored.decode() if stored else None
 
     async def _next_page(self, history: History) -> Iterator[Stored]:
@@ -113,13 +122,13 @@ class CompactSaver(BaseCheckpointSaver, ABC):
     async def _put(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
     ) -> RunnableConfig:
-        thread_id, ns, parent_id = _where(config)
+        thread_id, ns, parent_id = locate(config)
         frame = EMPTY
         if parent_id:
-            frame = await self._frame_of(thread_id, ns, parent_id)
+            frame = await self.frame_of(thread_id, ns, parent_id)
         elif callers := metadata.get("parents"):
-            caller_ns = max(callers, key=len)
-            frame = (await self._frame_of(thread_id, caller_ns, callers[caller_ns]))._replace(weight=0)
+            # Any stored frame of the caller will do, and its very latest may still be on the way.
+            frame = self._cache.get(thread_id, max(callers, key=len))[1]._replace(weight=0)
         rows = _Collected()
         # The cache must not hear of the checkpoint before it is accepted.
         outlet = Outlet(self, rows, self._envelope, FrameCache(), self._max_state_bytes)
@@ -131,11 +140,11 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         return address(thread_id, ns, checkpoint["id"])
 
     async def _put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str) -> None:
-        thread_id, ns, checkpoint_id = _where(config)
+        thread_id, ns, checkpoint_id = locate(config)
         if not checkpoint_id:
             raise ValueError("Writes belong to a checkpoint: the config needs a checkpoint_id.")
         packed, rows = pack_writes(writes), _Collected()
-        frame = await self._frame_of(thread_id, ns, checkpoint_id) if len(packed) >= LARGE_PART else EMPTY
+        frame = await self.frame_of(thread_id, ns, checkpoint_id) if len(packed) >= LARGE_PART else EMPTY
         recorder = Recorder(self._outlet(rows), thread_id, ns, self._run_of(config), checkpoint_id, frame)
         recorder.put_packed_writes(task_id, packed, task_path)
         await self._store(rows[0])
@@ -145,7 +154,8 @@ class CompactSaver(BaseCheckpointSaver, ABC):
 
     async def _remove(self, thread_ids: Sequence[str], removal: Callable[[Table], None]) -> None:
         for outlet in filter(None, map(self._open_runs.get, thread_ids)):
-            await outlet.sink.aflush()
+            with suppress(Exception):  # That is for the run to report.
+                await outlet.sink.aflush()
             outlet.deletions += 1
         await self._write(removal)
         self._cache.forget(set(thread_ids))
@@ -200,10 +210,18 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        async for stored in self.scan(History(self._envelope, config, filter, before, limit)):
+        async for stored in self.scan(config, filter, before, limit):
             yield stored.decode()
 
-    async def scan(self, history: History) -> AsyncIterator[Stored]:
+    async def scan(
+        self,
+        config: RunnableConfig | None,
+        wanted: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[Stored]:
+        """What `alist` gives, for a caller that decodes only part of it."""
+        history = History(self._envelope, config, wanted, before, limit)
         while not history.done:
             for stored in await self._next_page(history):
                 yield stored
@@ -271,7 +289,8 @@ class _Collected(list[Row]):
     async def aflush(self) -> None: ...
 
 
-def _where(config: RunnableConfig) -> tuple[str, str, str | None]:
+def locate(config: RunnableConfig) -> tuple[str, str, str | None]:
+    """The thread, the namespace and the checkpoint id that a config names."""
     configurable = config.get("configurable") or {}
     thread_id = configurable.get("thread_id")
     if thread_id is None:

@@ -7,6 +7,7 @@ a changed line of a file alike. The search is a heuristic: a miss costs space, n
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
+from typing import Any
 
 Slots = Mapping[bytes, bytes]
 """Byte strings by name."""
@@ -142,5 +143,6 @@ def _resolved(pieces: list[Piece], older: Delta, ends_by_slot: dict[bytes, list[
 def _merged(pieces: Iterable[Piece]) -> list[Piece]:
     merged: list[Piece] = []
     for kind, run in groupby(pieces, type):
-        merged += [b"".join(run)] if kind is bytes else run  # type: ignore[arg-type]
+        alike: list[Any] = list(run)
+        merged += [b"".join(alike)] if kind is bytes else alike
     return merged

@@ -172,7 +172,7 @@ def _instance_reducer(cls: type, name: str) -> _Reducer:
     if base in SUBCLASSABLE:
         return lambda value: (SUBCLASS, [name, SUBCLASSABLE[base](value), getattr(value, "__dict__", {})])
     raise UnstorableValueError(
-        f"the type {cls.__module__}.{cls.__qualname__} cannot be stored; use plain data, a dataclass or a Pydantic model"
+        f"{cls.__module__}.{cls.__qualname__} cannot be stored; use plain data, a dataclass or a Pydantic model"
     )
 
 

@@ -8,6 +8,8 @@ from stepwell.checkpoint.reading import Stored
 from stepwell.checkpoint.rows import CheckpointRow, RowKey, Table
 from stepwell.checkpoint.unpacking import Unpacker
 
+_DELTA_CHANNELS = "counters_since_delta_snapshot"
+
 
 def delete_for_runs(table: Table, envelope: Envelope, thread_id: str, run_ids: Collection[str]) -> None:
     table.delete_writes(thread_id, run_ids)
@@ -43,13 +45,17 @@ def _may_go_on(thread: "_Thread", row: CheckpointRow, heads: dict[str, Stored]) 
 
 def _needed_ancestry(thread: "_Thread", head: Stored) -> Iterator[CheckpointRow]:
     """A LangGraph delta channel is rebuilt from its last snapshot and the writes of every checkpoint since."""
-    unsettled = set(head.metadata(Unpacker()).get("counters_since_delta_snapshot") or ())
-    row: CheckpointRow | None = head.row
-    while row:
+    written = head.outline(Unpacker()).get("channel_versions", {}).keys()
+    ancestry = [head.row]
+    while written and (parent := thread.visible.get((head.row.ns, ancestry[-1].parent_id or ""))):
+        if parent.id >= ancestry[-1].id:
+            break
+        ancestry.append(parent)
+    unsettled = written & {key for row in ancestry for key in thread.metadata(row).get(_DELTA_CHANNELS) or ()}
+    for row in ancestry:
         yield row
-        if unsettled:
-            unsettled -= thread.keys_with_values(row)
-        row = thread.visible.get((row.ns, row.parent_id)) if unsettled and row.parent_id else None
+        if not (unsettled := unsettled - thread.keys_with_values(row)):
+            return
 
 
 class _Thread:

@@ -1,7 +1,7 @@
 """Turns rows back into checkpoints."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -18,6 +18,7 @@ from stepwell.checkpoint.frames import (
     spell,
 )
 from stepwell.checkpoint.ids import created_at
+from stepwell.checkpoint.packing import pack
 from stepwell.checkpoint.rows import CheckpointRow, Found
 from stepwell.checkpoint.unpacking import Unpacker
 
@@ -57,15 +58,21 @@ class Stored(NamedTuple):
         checkpoint: Checkpoint = unpacker.unpack(self.frame.slots.get(CHECKPOINT_SLOT) or self.record.checkpoint)
         return checkpoint
 
+    def values(self, keys: Collection[str], unpacker: Unpacker) -> dict[str, Any]:
+        """The values of those of the state keys that have one."""
+        small = self.outline(unpacker)["channel_values"]
+        large = {key: self.frame.slots.get(pack(key)) for key in keys if key in small}
+        return {key: unpacker.unpack(data) if data else small[key] for key, data in large.items()}
+
     def tasks(self, unpacker: Unpacker) -> list[TaskWrites]:
-        """What each task has written, by now."""
+        """What each task has written by now, in the order of their paths and ids."""
         tasks: dict[str, TaskWrites] = {}
         for task in self._writes_in_order(unpacker):
             if earlier := tasks.get(task.id):
                 replaced = {_group(channel) for channel, _ in task.writes}
                 task.writes[:0] = [write for write in earlier.writes if _group(write[0]) not in replaced]
             tasks[task.id] = task
-        return list(tasks.values())
+        return sorted(tasks.values())
 
     def _writes_in_order(self, unpacker: Unpacker) -> Iterator[TaskWrites]:
         for data in self.writes:

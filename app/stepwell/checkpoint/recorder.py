@@ -1,10 +1,11 @@
 """Turns checkpoints and writes into rows, storing only what the previous checkpoint lacks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Raw
+from pydantic import BaseModel
 
 from stepwell.checkpoint.base import Checkpoint, CheckpointMetadata
 from stepwell.checkpoint.delta import Delta, Piece, diff
@@ -23,6 +24,7 @@ from stepwell.checkpoint.frames import (
     weigh,
 )
 from stepwell.checkpoint.journal import Writes
+from stepwell.checkpoint.model_lists import ModelList
 from stepwell.checkpoint.packing import pack
 from stepwell.checkpoint.rows import CheckpointRow, RowSink, WriteRow
 
@@ -52,8 +54,6 @@ class Outlet:
 class Recorder:
     """The journal of the savers that store rows."""
 
-    __slots__ = ("_deletions", "_latest", "_ns", "_run_id", "_small", "_thread_id", "_unrelated", "frame", "outlet")
-
     def __init__(
         self, outlet: Outlet, thread_id: str, ns: str, run_id: str | None, latest: str | None, frame: Frame
     ) -> None:
@@ -64,6 +64,8 @@ class Recorder:
         self._unrelated = latest is None
         self._small = not frame.slots
         self._deletions = outlet.deletions
+        self._times_packed: dict[str, int] = {}
+        self._lists: dict[str, ModelList] = {}
 
     def writes_to(self, saver: object, thread_id: str) -> bool:
         return self.outlet.saver is saver and self._thread_id == thread_id
@@ -158,10 +160,19 @@ class Recorder:
                 continue
             name = pack(key)
             data = None if key in changed else previous.get(name)
-            data = data or _pack_named(value, f"the state key {key!r}")
+            data = data or self._pack_value(key, value)
             if len(data) >= LARGE_VALUE:
                 slots[name], rest[key] = data, None
         return rest
+
+    def _pack_value(self, key: str, value: Any) -> bytes:
+        packer: Callable[[Any], bytes] = pack
+        if type(value) is list and len(value) >= 16 and isinstance(value[0], BaseModel):
+            # Most short runs change a key once or twice, which would not repay the bookkeeping.
+            self._times_packed[key] = times = self._times_packed.get(key, 0) + 1
+            if times > 2:
+                packer = (self._lists.get(key) or self._lists.setdefault(key, ModelList())).pack
+        return _pack_named(value, f"the state key {key!r}", packer)
 
     def _add(self, checkpoint_id: str, record: Record, base: Frame) -> None:
         base_ns, base_id = base.anchor or (self._ns, None)
@@ -225,8 +236,8 @@ def _pack_checkpoint(checkpoint: Checkpoint) -> bytes:
     return _pack_named(checkpoint, "the input of a pending task")
 
 
-def _pack_named(value: Any, what: str) -> bytes:
+def _pack_named(value: Any, what: str, packer: Callable[[Any], bytes] = pack) -> bytes:
     try:
-        return pack(value)
+        return packer(value)
     except UnstorableValueError as error:
         raise UnstorableValueError(f"Cannot save {what}: {error}.") from None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
@@ -76,7 +76,7 @@ _ADDRESSES = (IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interfac
 _URLS = (AnyUrl, AnyHttpUrl, HttpUrl, AnyWebsocketUrl, WebsocketUrl, FileUrl, FtpUrl)
 _SPELT_OUT = (Decimal, UUID, PurePosixPath, PureWindowsPath, *_ADDRESSES, *_URLS)
 
-_BY_TYPE: Mapping[type, Standard] = {
+_BY_TYPE: dict[type, Standard] = {
     **{cls: Standard(cls.__name__, _text, cls) for cls in _SPELT_OUT},
     **{cls: Standard(cls.__name__, lambda v: [v.get_secret_value()], cls) for cls in (SecretStr, SecretBytes)},
     type(Path()): Standard("Path", _text, Path),
@@ -103,6 +103,11 @@ _NUMPY = {
 }
 
 REBUILD = {standard.name: standard.rebuild for standard in (*_BY_TYPE.values(), *_NUMPY.values())}
+
+
+def add_standard(cls: type, standard: Standard) -> None:
+    _BY_TYPE[cls] = standard
+    REBUILD[standard.name] = standard.rebuild
 
 
 def standard_for(cls: type) -> Standard | None:

@@ -31,7 +31,7 @@ HEAD, BASE, CHILD, WRITE = range(4)
 """What part a row of `find` plays."""
 
 _c, _w = checkpoints.c, writes.c
-_thread, _ns = bindparam("thread"), bindparam("space")
+_thread, _ns = bindparam("thread", type_=Key), bindparam("space", type_=Key)
 _NO_POSITION = cast(null(), BigInteger)
 
 
@@ -67,7 +67,7 @@ def _find(is_head: ColumnElement[bool], *, children: bool) -> CompoundSelect[Any
     heads = select(checkpoints).where(is_head).cte("heads").prefix_with("MATERIALIZED")
     chain = select(_part(HEAD), heads).cte("chain", recursive=True)
     base_ns = func.coalesce(chain.c.base_ns, chain.c.ns)
-    known_ns, known_id = bindparam("known_ns"), bindparam("known_id")
+    known_ns, known_id = bindparam("known_ns", type_=Key), bindparam("known_id", type_=Key)
     # UNION, not UNION ALL: heads share bases, and damaged rows may form a loop.
     chain = chain.union(
         select(_part(BASE), checkpoints).where(

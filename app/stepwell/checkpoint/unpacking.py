@@ -55,10 +55,9 @@ class Unpacker:
             return parts  # Plain data that stands in for a member or a key has no hash.
 
     def _standard(self, name: str, *parts: Any) -> Any:
-        rebuild = REBUILD[name]
         try:
-            return rebuild(*parts)
-        except (ImportError, LookupError):  # NumPy or a time zone is not installed here.
+            return REBUILD[name](*parts)
+        except (ImportError, LookupError):  # A library or a time zone is not installed here.
             self._note(name)
             return list(parts)
 
