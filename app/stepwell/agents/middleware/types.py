@@ -1,0 +1,54 @@
+"""Everything needed to write middleware, in one place."""
+
+from stepwell.agents.middleware.base import AgentMiddleware, ContextT, StateT, hook_config
+from stepwell.agents.middleware.decorators import (
+    after_agent,
+    after_model,
+    before_agent,
+    before_model,
+    dynamic_prompt,
+    wrap_model_call,
+    wrap_tool_call,
+)
+from stepwell.agents.middleware.request import ExtendedModelResponse, ModelCallResult, ModelRequest, ModelResponse
+from stepwell.agents.state import (
+    AgentState,
+    InputAgentState,
+    JumpTo,
+    OmitFromInput,
+    OmitFromOutput,
+    OmitFromSchema,
+    OutputAgentState,
+    PrivateStateAttr,
+    ResponseT,
+)
+from stepwell.prebuilt.tool_node import ToolCallRequest, ToolCallWrapper
+
+__all__ = [
+    "AgentMiddleware",
+    "AgentState",
+    "ContextT",
+    "ExtendedModelResponse",
+    "InputAgentState",
+    "JumpTo",
+    "ModelCallResult",
+    "ModelRequest",
+    "ModelResponse",
+    "OmitFromInput",
+    "OmitFromOutput",
+    "OmitFromSchema",
+    "OutputAgentState",
+    "PrivateStateAttr",
+    "ResponseT",
+    "StateT",
+    "ToolCallRequest",
+    "ToolCallWrapper",
+    "after_agent",
+    "after_model",
+    "before_agent",
+    "before_model",
+    "dynamic_prompt",
+    "hook_config",
+    "wrap_model_call",
+    "wrap_tool_call",
+]
