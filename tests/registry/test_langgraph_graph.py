@@ -103,6 +103,7 @@ class Attempt(SqlSaver):
 
     async def before_read(self):
         self.reads += 1
+        await self.aflush()
 
 
 class Thread:
@@ -269,9 +270,12 @@ async def test_sends_are_converted_and_limited(thread):
 async def test_values_name_a_checkpoint_only_if_it_holds_them(thread, state):
     inner = chain(i=say("i"), j=say("j")).compile()
     t = thread(chain(state, a=say("a"), inner=inner, q=ask("ok?")).add_node("b", say("b")).add_edge("inner", "b"))
-    options = {"stream_mode": ["values"], "subgraphs": True}
+    saver = Attempt(t.database)
+    saver.due = False
+    options = {"stream_mode": ["values"], "subgraphs": True, "saver": saver}
     paused = await t.run({"log": ["in"]}, **options)
     await t.run(Command(resume=answer(paused, **{"ok?": 1}), update={"log": ["edit"]}), **options)
+    await saver.aflush()
     named = [(ns, values, checkpoint_id) for ns, values, _, checkpoint_id in t.states if checkpoint_id]
     for ns, values, checkpoint_id in named:
         where = {"thread_id": "t", "checkpoint_ns": "|".join(ns), "checkpoint_id": checkpoint_id}

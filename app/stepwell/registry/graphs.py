@@ -13,6 +13,7 @@ from stepwell.engine.pregel import Pregel
 from stepwell.graph.state import StateGraph
 from stepwell.registry.factories import Factory, Purpose, ServerRuntime
 from stepwell.registry.loading import describe_failure, load_object
+from stepwell.registry.mixing import refuse_mixed_engines
 from stepwell.registry.project import Project, ProjectError
 from stepwell.registry.protocol import Graph
 from stepwell.store.base import BaseStore
@@ -93,6 +94,7 @@ def _load(project: Project, graph_id: str) -> Binder | Factory:
 def _binder(found: Any) -> Binder | None:
     graph = found.compile() if isinstance(found, StateGraph) else found
     if isinstance(graph, Pregel):
+        refuse_mixed_engines(graph)
         return lambda saver, store: cast(Graph, graph.copy({"checkpointer": saver, "store": store}))
     if "langgraph.pregel" in sys.modules and not callable(found):
         from stepwell.registry.langgraph_graph import langgraph_binder

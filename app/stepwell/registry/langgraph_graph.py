@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -21,13 +22,15 @@ from stepwell.registry.langgraph_run import LangGraphRun
 from stepwell.registry.langgraph_saver import LangGraphSaver
 from stepwell.registry.langgraph_store import LangGraphStore
 from stepwell.registry.langgraph_types import AnyPregel, our_errors, our_snapshot, with_saver
+from stepwell.registry.mixing import refuse_mixed_engines
 from stepwell.store.base import BaseStore
 from stepwell.types import StateSnapshot, StateUpdate
 
 
 def langgraph_binder(found: Any) -> Callable[[SqlSaver | None, BaseStore | None], "LangGraphGraph"] | None:
     pregel = found.compile() if isinstance(found, StateGraph) else found
-    return (lambda saver, store: LangGraphGraph(pregel, saver, store)) if isinstance(pregel, Pregel) else None
+    refuse_mixed_engines(pregel)
+    return partial(LangGraphGraph, pregel) if isinstance(pregel, Pregel) else None
 
 
 class LangGraphGraph:
@@ -40,6 +43,10 @@ class LangGraphGraph:
     @property
     def config(self) -> RunnableConfig | None:
         return self.pregel.config
+
+    @property
+    def output_channels(self) -> str | Sequence[str]:
+        return self.pregel.output_channels
 
     async def arun(self, input: Any, config: RunnableConfig, *, host: Host, **options: Any) -> RunResult:
         with our_errors():
@@ -89,17 +96,21 @@ class LangGraphGraph:
                 yield name, LangGraphGraph(inner, self._saver, self._store)
 
     def get_input_jsonschema(self) -> dict[str, Any]:
-        return self.pregel.get_input_jsonschema()
+        return self._declared("input_schema") or self.pregel.get_input_jsonschema()
 
     def get_output_jsonschema(self) -> dict[str, Any]:
-        return self.pregel.get_output_jsonschema()
+        return self._declared("output_schema") or self.pregel.get_output_jsonschema()
 
     def get_state_jsonschema(self) -> dict[str, Any]:
-        builder = getattr(self.pregel, "builder", None)
-        return json_schema(builder.state_schema) if builder else self.get_output_jsonschema()
+        return self._declared("state_schema") or self.pregel.get_output_jsonschema()
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         return json_schema(self.pregel.context_schema) if self.pregel.context_schema else None
+
+    def _declared(self, name: str) -> dict[str, Any] | None:
+        """LangGraph's own getters give up on a `typing.TypedDict` before Python 3.12. An entrypoint has no builder."""
+        builder = getattr(self.pregel, "builder", None)
+        return json_schema(getattr(builder, name)) if builder else None
 
     def _threads(self) -> SqlSaver:
         if self._saver is None:

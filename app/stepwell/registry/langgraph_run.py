@@ -1,5 +1,6 @@
 """One run on LangGraph's engine, reported to a `Host` the way stepwell's own engine reports it."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME, NULL_TASK_ID
+from langgraph.channels.binop import BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.pregel import Pregel
@@ -78,7 +80,7 @@ class LangGraphRun:
         return self._result(await self._pregel.aget_state(self._thread))
 
     async def _stream(self, given: Any) -> None:
-        modes: list[StreamMode] = [*self._modes | {"values", "updates"}]
+        modes: list[Any] = [*self._modes | {"values", "updates"}]
         chunks: Any = self._pregel.astream(
             given, self._config, stream_mode=modes, durability=self._durability, **self._options
         )
@@ -86,22 +88,27 @@ class LangGraphRun:
             async for *where, mode, data in chunks:
                 ns = where[0] if where else ()
                 if mode == "values":
-                    self._show_values(ns, data)
+                    await self._show_values(ns, data)
                     continue
                 if mode == "updates" and not ns and isinstance(data, dict) and INTERRUPT in data:
                     self._paused = True
                 if mode in self._modes:
                     self._host.listener.chunk(mode, ns, _shown(mode, data))
 
-    def _show_values(self, ns: Namespace, values: Any) -> None:
+    async def _show_values(self, ns: Namespace, values: Any) -> None:
         asked = ()
         if isinstance(values, dict) and INTERRUPT in values:
             values = dict(values)
             asked = values.pop(INTERRUPT)
         if not ns and not asked:
             self._values = values
-        if "values" in self._modes:
-            self._host.listener.values(ns, values, our_interrupts(asked), self._checkpoint_of(ns, values))
+        if "values" not in self._modes:
+            return
+        checkpoint_id = self._checkpoint_of(ns, values)
+        if checkpoint_id is None and ns:
+            await asyncio.sleep(0)  # A subgraph streams its values a turn before it hands over their checkpoint.
+            checkpoint_id = self._checkpoint_of(ns, values)
+        self._host.listener.values(ns, values, our_interrupts(asked), checkpoint_id)
 
     def _checkpoint_of(self, ns: Namespace, values: Any) -> str | None:
         """The id of the latest checkpoint, if reading it back would give these very values."""
@@ -112,13 +119,14 @@ class LangGraphRun:
             return None
         stored = head.saved.checkpoint["channel_values"]
         for key in graph.stream_channels_list:
-            if isinstance(graph.channels[key], _REBUILT):
+            channel = graph.channels[key]
+            if isinstance(channel, _REBUILT):
                 # Only the root graph waits for its stream, so that the latest checkpoint is known to be this one.
                 same = not ns and self._is_settled(head, key)
             elif key in stored:
                 same = values.get(key, MISSING) is stored[key]
             else:
-                same = key not in values or (graph.channels[key].is_available() and not values[key])
+                same = key not in values or (isinstance(channel, BinaryOperatorAggregate) and not values[key])
             if not same:
                 return None
         return head.saved.checkpoint["id"]

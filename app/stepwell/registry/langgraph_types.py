@@ -43,13 +43,13 @@ def update_pairs(command: Command[Any]) -> list[tuple[str, Any]]:
     return [(key, value) for key, value in pairs]
 
 
-def our_interrupts(asked: Iterable[theirs.Interrupt]) -> tuple[Interrupt, ...]:
+def our_interrupts(asked: Iterable[Any]) -> tuple[Interrupt, ...]:
     return tuple(Interrupt(each.value, each.id, response_schema=each.response_schema) for each in asked)
 
 
 def our_snapshot(state: theirs.StateSnapshot) -> StateSnapshot:
     tasks = tuple(
-        PregelTask(*task)._replace(
+        PregelTask._make(task)._replace(
             interrupts=our_interrupts(task.interrupts),
             state=our_snapshot(task.state) if isinstance(task.state, theirs.StateSnapshot) else task.state,
         )

@@ -24,16 +24,16 @@ class Project(Section):
     root: Path
     """The folder that the config's paths start from."""
     file: Path | None = None
-    graphs: dict[str, GraphEntry] = Field({})
-    dependencies: list[str] = Field([])
-    env: str | dict[str, str | int | float | bool] = Field(".env", repr=False)
+    graphs: dict[str, GraphEntry] = Field(default={})
+    dependencies: list[str] = Field(default=[])
+    env: str | dict[str, str | int | float | bool] = Field(default=".env", repr=False)
     auth: Auth | None = None
     store: Store = Field(default_factory=Store)
     checkpointer: Checkpointer = Field(default_factory=Checkpointer)
     http: Http = Field(default_factory=Http)
     webhooks: Webhooks = Field(default_factory=Webhooks)
     recursion_limit: RecursionLimit = Field(default_factory=RecursionLimit)
-    secrets: list[str] = Field([])
+    secrets: list[str] = Field(default=[])
     """Keys to treat as secret, beside those whose names give them away."""
 
     guards = ("auth", "encryption", "secrets")

@@ -18,6 +18,10 @@ class Graph(Protocol):
     @property
     def config(self) -> RunnableConfig | None: ...
 
+    @property
+    def output_channels(self) -> str | Sequence[str]:
+        """The keys of the output schema, or the one key that is the whole output."""
+
     async def arun(
         self,
         input: Any,
@@ -32,10 +36,6 @@ class Graph(Protocol):
         interrupt_before: All | Sequence[str] | None = None,
         interrupt_after: All | Sequence[str] | None = None,
     ) -> RunResult: ...
-
-    def astream_events(
-        self, input: Any, config: RunnableConfig | None = None, **options: Any
-    ) -> AsyncIterator[Any]: ...
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot: ...
 

@@ -116,8 +116,8 @@ class Cors(Policy):
 class HeaderFilter(Policy):
     """Header names, in which `*` stands for any text."""
 
-    includes: list[str] = Field([], validation_alias=AliasChoices("includes", "include"))
-    excludes: list[str] = Field([], validation_alias=AliasChoices("excludes", "exclude"))
+    includes: list[str] = Field(default=[], validation_alias=AliasChoices("includes", "include"))
+    excludes: list[str] = Field(default=[], validation_alias=AliasChoices("excludes", "exclude"))
 
 
 class Http(Section):
@@ -163,7 +163,7 @@ class WebhookUrls(Policy):
 
 
 class Webhooks(Policy):
-    headers: dict[str, str] = Field({}, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
     """In a loaded project, `${{ env.NAME }}` has been filled in."""
     env_prefix: str = "LG_WEBHOOK_"
     url: WebhookUrls = Field(default_factory=WebhookUrls)
