@@ -30,7 +30,7 @@ def diff(new: bytes, slots: Slots, own: bytes | None = None) -> list[Piece]:
     """Pieces that spell `new`, taken first from its own earlier version and then from any other slot."""
     pieces: list[Piece] = [new]
     if own is not None and (old := slots.get(own)):
-        if new.startswith(memoryview(old)[_HEADER:], _HEADER):
+        if len(old) > _HEADER and new.startswith(memoryview(old)[_HEADER:], _HEADER):
             pieces = [new[:_HEADER], (own, _HEADER, len(old)), new[len(old) :]]
         else:
             pieces = _match(new, own, old)

@@ -3,6 +3,8 @@
 import dataclasses
 import gc
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
 from enum import Enum
 from itertools import chain
 from typing import Any, Final
@@ -48,44 +50,50 @@ _OPTIONS = (
 )
 _BYTEARRAY_SEARCH_LIMIT = 4096
 _MAX_DEPTH = 200
+_FAST_LEVELS = 8
+_UNORDERED = (SET, FROZENSET)
 _MAX_KNOWN_CLASSES = 2048
 
+_Hook = Callable[[Any], Any]
 _Reducer = Callable[[Any], tuple[int, list[Any]]]
 """Gives an object's extension code and the array to store for it."""
 
 
 def pack(value: Any) -> bytes:
     try:
-        return _pack_quickly(value)
-    except TypeError:
-        pass
-    try:
-        return packb(_spell_out(value, _MAX_DEPTH))
+        return _pack(value, _outermost_hook)
     except RecursionError:
         raise UnstorableValueError("it contains itself, or is nested too deeply") from None
 
 
-def _pack_quickly(value: Any) -> bytes:
-    data = packb(value, _extension, _OPTIONS)
-    # ormsgpack writes a bytearray as bytes, which start with one of these two. Searching a large value for one would
-    # cost several times as much as packing it.
-    if len(data) < _BYTEARRAY_SEARCH_LIMIT and (0xC4 in data or 0xC5 in data) and _holds_bytearray(value):
-        raise TypeError
-    if type(value) is bytearray:
-        raise TypeError
-    return data
-
-
-def _extension(value: Any) -> Ext:
-    cls = type(value)
-    code, parts = (_reducers.get(cls) or _learn(cls))(value)
+def _pack(value: Any, hook: _Hook) -> bytes:
     try:
-        return Ext(code, _pack_quickly(parts))
+        data = packb(value, hook, _OPTIONS)
     except TypeError:
-        return Ext(code, packb(_spell_out(parts, _MAX_DEPTH)))
+        pass
+    else:
+        # ormsgpack writes a bytearray as bytes, which start with one of these two. Searching a large value for one
+        # would cost several times as much as packing it.
+        suspect = (0xC4 in data or 0xC5 in data) if len(data) < _BYTEARRAY_SEARCH_LIMIT else type(value) is bytearray
+        if not (suspect and _holds_bytearray(value)):
+            return data
+    return packb(_spell_out(value))
 
 
-def _spell_out(value: Any, depth: int) -> Any:
+def _hook(levels: int) -> _Hook:
+    """ormsgpack's depth limit starts anew in each call, so calls within calls are counted, lest the stack overflow."""
+    if levels == 0:
+        return _spell_out
+    inner = _hook(levels - 1)
+
+    def extension(value: Any) -> Any:
+        code, parts = (_reducers.get(type(value)) or _learn(type(value)))(value)
+        return _spell_out(value) if code in _UNORDERED else Ext(code, _pack(parts, inner))
+
+    return extension
+
+
+def _spell_out(value: Any, depth: int = _MAX_DEPTH) -> Any:
     """The slow path, for what ormsgpack refuses: lone surrogates, and keys that are not strings."""
     cls = type(value)
     if depth == 0:
@@ -101,7 +109,13 @@ def _spell_out(value: Any, depth: int) -> Any:
     if cls is Fragment:
         return value
     code, parts = (_reducers.get(cls) or _learn(cls))(value)
-    return Ext(code, packb(_spell_out(parts, depth - 1)))
+    parts = _spell_out(parts, depth - 1)
+    if code in _UNORDERED:
+        parts.sort(key=packb)  # A set's own order differs between processes, which would look like a change.
+    return Ext(code, packb(parts))
+
+
+_outermost_hook = _hook(_FAST_LEVELS)
 
 
 def _is_utf8(text: str) -> bool:
@@ -120,15 +134,10 @@ def _holds_bytearray(value: Any) -> bool:
     return False
 
 
-def _sorted_members(members: Any) -> list[Any]:
-    """A set's own order differs between processes, which would look like a change."""
-    return [Fragment(data) for data in sorted(map(pack, members))]
-
-
 _BUILT_IN: Mapping[type, _Reducer] = {
     tuple: lambda value: (TUPLE, [*value]),
-    set: lambda value: (SET, _sorted_members(value)),
-    frozenset: lambda value: (FROZENSET, _sorted_members(value)),
+    set: lambda value: (SET, [*value]),
+    frozenset: lambda value: (FROZENSET, [*value]),
     dict: lambda value: (DICT, [*chain.from_iterable(value.items())]),
 }
 _reducers: dict[type, _Reducer] = {}
@@ -190,7 +199,7 @@ def _model_reducer(cls: type[BaseModel], name: str) -> _Reducer:
             fields = {key: value for key, value in fields.items() if key in declared}
         private = model.__pydantic_private__
         given = sorted(model.__pydantic_fields_set__)
-        return MODEL, [name, given, model.__pydantic_extra__, private and _storable(private), fields]
+        return MODEL, [name, given, model.__pydantic_extra__, private and _storable(model, private), fields]
 
     return reduce
 
@@ -201,17 +210,26 @@ def _dataclass_reducer(cls: Any, name: str) -> _Reducer:
     def reduce(value: Any) -> tuple[int, list[Any]]:
         fields = {key: getattr(value, key) for key in declared if hasattr(value, key)}
         others = {key: item for key, item in getattr(value, "__dict__", {}).items() if key not in fields}
-        return DATACLASS, [name, fields, others and _storable(others)]
+        return DATACLASS, [name, fields, others and _storable(value, others)]
 
     return reduce
 
 
-def _storable(attributes: Mapping[str, Any]) -> dict[str, Fragment]:
-    """Attributes that are not fields may be locks or clients, which are no part of the value."""
+_owner: ContextVar[object] = ContextVar("owner of the attributes being packed", default=None)
+
+
+def _storable(owner: object, attributes: Mapping[str, Any]) -> dict[str, Fragment]:
+    """Attributes that are not fields may be locks, clients or links back to a parent, which are no part of the value."""
+    if _owner.get() is owner:
+        raise RecursionError
+    if _owner.get() is not None:
+        return {}
     kept = {}
-    for key, value in attributes.items():
-        try:
-            kept[key] = Fragment(pack(value))
-        except UnstorableValueError:
-            continue
+    token = _owner.set(owner)
+    try:
+        for key, value in attributes.items():
+            with suppress(UnstorableValueError):
+                kept[key] = Fragment(pack(value))
+    finally:
+        _owner.reset(token)
     return kept

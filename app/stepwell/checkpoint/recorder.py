@@ -59,10 +59,11 @@ class Recorder:
     ) -> None:
         """`frame` is that of the `latest` checkpoint or, if there is none, of the enclosing graph."""
         self.outlet = outlet
-        self.frame = frame
+        self.frame = frame if latest else EMPTY
+        self._base = frame
+        """What the next row may build on. An enclosing graph's frame stays until there is one to take its place."""
         self._thread_id, self._ns, self._run_id, self._latest = thread_id, ns, run_id, latest
-        self._unrelated = latest is None
-        self._small = not frame.slots
+        self._small = not self.frame.slots
         self._deletions = outlet.deletions
         self._times_packed: dict[str, int] = {}
         self._lists: dict[str, ModelList] = {}
@@ -72,8 +73,8 @@ class Recorder:
 
     def lend_frame(self) -> Frame:
         """What a subgraph's first row may build on."""
-        frame = self.frame
-        return Frame(frame.slots, frame.anchor) if frame.slots and self._deletions == self.outlet.deletions else EMPTY
+        base = self._base
+        return Frame(base.slots, base.anchor) if base.slots and self._deletions == self.outlet.deletions else EMPTY
 
     @property
     def due(self) -> bool:
@@ -134,9 +135,9 @@ class Recorder:
         )
         self._check_size(sum(map(len, slots.values())) + len(record.checkpoint))
         self._small = not slots and len(record.checkpoint) + len(record.metadata) + len(record.results) < LARGE_PART
-        base = self.frame if self._deletions == self.outlet.deletions else EMPTY
         if len(record.results) >= LARGE_PART:
-            record.results, record.large_results = NIL, diff(bytes(record.results), base.slots)
+            record.results, record.large_results = NIL, diff(bytes(record.results), self.frame.slots)
+        base = self._base if self._deletions == self.outlet.deletions else EMPTY
         if not slots:
             frame = base = EMPTY
         elif slots == base.slots:
@@ -145,7 +146,9 @@ class Recorder:
             base, weight = _describe_change(record, slots, base)
             frame = Frame(slots, (self._ns, checkpoint["id"]), weight)
         self._add(checkpoint["id"], record, base)
-        self.frame, self._unrelated, self._deletions = frame, False, self.outlet.deletions
+        if slots or self.frame.slots:
+            self._base, self._deletions = frame, self.outlet.deletions
+        self.frame = frame
         if slots:
             self.outlet.cache.put(self._thread_id, self._ns, checkpoint["id"], frame)
 
@@ -154,12 +157,11 @@ class Recorder:
     ) -> dict[str, Any]:
         """Moves large values to `slots`, and gives the rest, with `None` keeping their places."""
         rest = dict(values)
-        previous = {} if self._unrelated else self.frame.slots
         for key, value in values.items():
             if value is None or type(value) in (int, float, bool):
                 continue
             name = pack(key)
-            data = None if key in changed else previous.get(name)
+            data = None if key in changed else self.frame.slots.get(name)
             data = data or self._pack_value(key, value)
             if len(data) >= LARGE_VALUE:
                 slots[name], rest[key] = data, None
