@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from stepwell.db.portal import Portal
 
@@ -32,6 +33,7 @@ class Database(ABC):
     shared: bool
     """Whether several server processes may use it at once."""
     portal: Portal
+    _migrated = False
 
     @abstractmethod
     async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -45,7 +47,14 @@ class Database(ABC):
     async def close(self) -> None: ...
 
     async def migrate(self) -> None:
-        """Create or upgrade the tables."""
-        from stepwell.db.migrate import upgrade
+        """Create or upgrade the tables. It is safe to call at any time, from any number of processes."""
+        from stepwell.db import migrate
 
-        await self.write(upgrade)
+        if self._migrated:
+            return
+        try:
+            if not await self.read(migrate.is_current):
+                await self.write(migrate.upgrade)
+        except DBAPIError as error:
+            raise DatabaseError(f"Cannot set up the tables in {self.name}: {error.orig}") from error
+        self._migrated = True

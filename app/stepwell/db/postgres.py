@@ -50,10 +50,12 @@ class PostgresDatabase(Database):
 
     async def connect(self) -> asyncpg.Connection:
         """A driver connection that belongs to the caller."""
-        cache = 0 if self.behind_pooler else 100
+        cache = 0 if self.behind_pooler else 500
         try:
             urlsplit(self._dsn).port  # noqa: B018 - raises for a password that swallowed the host
-            return await asyncpg.connect(self._dsn, timeout=self._timeout, statement_cache_size=cache)
+            return await asyncpg.connect(
+                self._dsn, timeout=self._timeout, statement_cache_size=cache, max_cacheable_statement_size=0
+            )
         except ValueError:
             # The driver's message may quote part of the password.
             raise DatabaseError("The database URL is malformed. Percent-encode / ? # and @ in a password.") from None

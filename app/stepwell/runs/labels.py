@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, select
 
+from stepwell.db.prepared import Prepared
 from stepwell.db.schema.runs import labels
 
 Kind = Literal["thread", "assistant", "cron"]
@@ -22,8 +23,8 @@ Path = tuple[str | None, ...]
 RARE = 2000
 _BY_LABEL = select(labels.c.owner_id).where(labels.c.label == bindparam("label"))
 _COUNT = select(func.count()).select_from(_BY_LABEL.limit(RARE).subquery())
-_INSERT = insert(labels)
-_DELETE = delete(labels).where(labels.c.label == bindparam("label"), labels.c.owner_id == bindparam("owner_id"))
+_INSERT = Prepared(insert(labels))
+_DELETE = Prepared(delete(labels).where(*(column == bindparam(column.name) for column in labels.c)))
 
 
 def containing(kind: Kind, wanted: Mapping[str, Any] | None) -> Labels:
@@ -43,10 +44,8 @@ def of(kind: Kind, metadata: Mapping[str, Any] | None) -> Labels:
 
 def relabel(connection: Connection, changes: Collection[tuple[str, Labels, Labels]]) -> None:
     """Each change is a record's id, its labels before, and its labels after."""
-    if gone := [{"label": label, "owner_id": owner} for owner, old, new in changes for label in old - new]:
-        connection.execute(_DELETE, gone)
-    if added := [{"label": label, "owner_id": owner} for owner, old, new in changes for label in new - old]:
-        connection.execute(_INSERT, added)
+    _DELETE.run(connection, [{"label": label, "owner_id": key} for key, old, new in changes for label in old - new])
+    _INSERT.run(connection, [{"label": label, "owner_id": key} for key, old, new in changes for label in new - old])
 
 
 def conditions(connection: Connection, owner_id: ColumnElement[str], wanted: Labels) -> list[ColumnElement[bool]]:

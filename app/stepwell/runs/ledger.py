@@ -11,13 +11,14 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, null, select, update
 from sqlalchemy.exc import IntegrityError
 
 from stepwell.checkpoint import queries as checkpoints
 from stepwell.checkpoint.rows import Row
 from stepwell.db import Batcher, Database
 from stepwell.db.dialect import among
+from stepwell.db.prepared import Prepared
 from stepwell.db.schema.assistants import assistants
 from stepwell.db.schema.runs import UNFINISHED, events, runs, threads
 from stepwell.runs import labels
@@ -31,15 +32,19 @@ RUN_FIELDS = [f.name for f in fields(Run)]
 RUN_COLUMNS = [runs.c[name] for name in RUN_FIELDS]
 _thread_values, _run_values = attrgetter(*THREAD_FIELDS), attrgetter(*RUN_FIELDS)
 
-_LOCK = select(threads).where(among(threads.c.id, "ids")).order_by(threads.c.id).with_for_update()
-_UNFINISHED = select(*RUN_COLUMNS).where(among(runs.c.thread_id, "ids"), UNFINISHED)
-_ASSISTANTS = select(assistants).where(among(assistants.c.id, "ids"))
-_INSERT_THREAD, _INSERT_RUN, _INSERT_EVENTS = insert(threads), insert(runs), insert(events)
-_UPDATE_THREAD = update(threads).where(threads.c.id == bindparam("key"))
-_UPDATE_RUN = update(runs).where(runs.c.id == bindparam("key"))
-_FINISH_RUN = _UPDATE_RUN.values(secrets=None)
-_DELETE_RUNS = delete(runs).where(among(runs.c.id, "ids"))
-_DELETE_THREADS = [delete(c.table).where(among(c, "ids")) for c in (events.c.thread_id, runs.c.thread_id, threads.c.id)]
+_STATUS, _METADATA = THREAD_FIELDS.index("status"), THREAD_FIELDS.index("metadata")
+
+_LOCK = Prepared(select(threads).where(among(threads.c.id, "ids")).order_by(threads.c.id).with_for_update())
+_UNFINISHED = Prepared(select(*RUN_COLUMNS).where(among(runs.c.thread_id, "ids"), UNFINISHED))
+_ASSISTANTS = Prepared(select(assistants).where(among(assistants.c.id, "ids")))
+_INSERT_THREAD, _INSERT_RUN, _INSERT_EVENTS = (Prepared(insert(table)) for table in (threads, runs, events))
+_UPDATE_THREAD = Prepared(update(threads).where(threads.c.id == bindparam("key")))
+_UPDATE_RUN = Prepared(update(runs).where(runs.c.id == bindparam("key")))
+_FINISH_RUN = Prepared(update(runs).where(runs.c.id == bindparam("key")).values(secrets=null()))
+_DELETE_RUNS = Prepared(delete(runs).where(among(runs.c.id, "ids")))
+_DELETE_THREADS = [
+    Prepared(delete(key.table).where(among(key, "ids"))) for key in (events.c.thread_id, runs.c.thread_id, threads.c.id)
+]
 
 
 @dataclass(slots=True)
@@ -130,7 +135,7 @@ class _Book:
     def __init__(self, connection: Connection, changes: Sequence[_Change]) -> None:
         self._connection = connection
         self._threads = self._load(_LOCK, {change.thread_id for change in changes if not change.fresh})
-        self._runs = self._load(_UNFINISHED, {key for key, row in self._threads.items() if row.status == "busy"})
+        self._runs = self._load(_UNFINISHED, {key for key, row in self._threads.items() if row[_STATUS] == "busy"})
         wanted = self._load(_ASSISTANTS, {change.assistant_id for change in changes if change.assistant_id})
         self.assistants: dict[str | None, Assistant] = {key: Assistant(*row) for key, row in wanted.items()}
         at = now()
@@ -140,23 +145,19 @@ class _Book:
         for run in sorted((Run(*row) for row in self._runs.values()), key=attrgetter("number")):
             self.pages[run.thread_id].runs.append(run)
 
-    def _load(self, query: Any, ids: set[str]) -> dict[str, Any]:
-        return {row[0]: row for row in self._connection.execute(query, {"ids": ids}).all()} if ids else {}
-
-    def _execute(self, statement: Any, rows: list[Json]) -> None:
-        if rows:
-            self._connection.execute(statement, rows)
+    def _load(self, query: Prepared, ids: set[str]) -> dict[str, Any]:
+        return {row[0]: row for row in query.rows(self._connection, ids=ids)} if ids else {}
 
     def save(self, pages: list[Page]) -> None:
         if erased := [page.id for page in pages if page.erased]:
             checkpoints.delete_threads(self._connection, erased)
             for statement in _DELETE_THREADS:
-                self._connection.execute(statement, {"ids": erased})
+                statement.run(self._connection, [{"ids": erased}])
         self._save_threads(pages)
         self._save_runs(pages)
         if rows := [row for page in pages for row in page.rows]:
             checkpoints.insert_rows(self._connection, rows)
-        self._execute(_INSERT_EVENTS, [row for page in pages for row in page.events])
+        _INSERT_EVENTS.run(self._connection, [row for page in pages for row in page.events])
         for page in pages:
             for extra in page.extras:
                 extra(self._connection)
@@ -165,7 +166,7 @@ class _Book:
         new, changed, relabelled = [], [], []
         for page in pages:
             stored = self._threads.get(page.id)
-            before = stored.metadata if stored else None
+            before = stored[_METADATA] if stored else None
             after = page.thread.metadata if page.thread else None
             if before is not after and (before or after):
                 relabelled.append((page.id, labels.of("thread", before), labels.of("thread", after)))
@@ -176,8 +177,8 @@ class _Book:
                 new.append(dict(zip(THREAD_FIELDS, values, strict=True)))
             elif stored != values:
                 changed.append(dict(zip(THREAD_FIELDS[2:], values[2:], strict=True), key=page.id))
-        self._execute(_INSERT_THREAD, new)
-        self._execute(_UPDATE_THREAD, changed)
+        _INSERT_THREAD.run(self._connection, new)
+        _UPDATE_THREAD.run(self._connection, changed)
         labels.relabel(self._connection, relabelled)
 
     def _save_runs(self, pages: list[Page]) -> None:
@@ -196,8 +197,8 @@ class _Book:
                     row = dict(zip(RUN_FIELDS[fixed:], values[fixed:], strict=True), key=run.id)
                     (finished if run.finished else changed).append(row)
         # In this order no thread has two running runs, even for a moment.
-        self._execute(_FINISH_RUN, finished)
-        self._execute(_UPDATE_RUN, sorted(changed, key=lambda row: row["status"] == "running"))
-        self._execute(_INSERT_RUN, new)
+        _FINISH_RUN.run(self._connection, finished)
+        _UPDATE_RUN.run(self._connection, sorted(changed, key=lambda row: row["status"] == "running"))
+        _INSERT_RUN.run(self._connection, new)
         if erased := [run_id for page in pages for run_id in page.erased_runs]:
-            self._connection.execute(_DELETE_RUNS, {"ids": erased})
+            _DELETE_RUNS.run(self._connection, [{"ids": erased}])

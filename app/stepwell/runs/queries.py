@@ -1,11 +1,12 @@
 """Reads of threads and runs."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
 
 from stepwell.checkpoint import queries as checkpoints
+from stepwell.db.prepared import Prepared
 from stepwell.db.schema.runs import events, runs, threads
 from stepwell.runs import labels, payload
 from stepwell.runs.labels import Labels
@@ -14,11 +15,11 @@ from stepwell.runs.records import Run, Thread
 from stepwell.runs.request import RunRequest
 
 SortOrder = Literal["asc", "desc"]
-_THREAD = select(threads).where(threads.c.id == bindparam("id"))
-_RUN = select(*RUN_COLUMNS).where(runs.c.id == bindparam("id"))
+_THREAD = Prepared(select(threads).where(threads.c.id == bindparam("id")))
+_RUN = Prepared(select(*RUN_COLUMNS).where(runs.c.id == bindparam("id")))
 _RUNS = select(*RUN_COLUMNS, runs.c.request)
-_REQUEST = select(runs.c.request, runs.c.secrets).where(runs.c.id == bindparam("id"))
-_RUN_AND_REQUEST = _RUNS.where(runs.c.id == bindparam("id"))
+_REQUEST = Prepared(select(runs.c.request, runs.c.secrets).where(runs.c.id == bindparam("id")))
+_RUN_AND_REQUEST = Prepared(_RUNS.where(runs.c.id == bindparam("id")))
 _BY_KEY = select(runs.c.id, runs.c.fingerprint).where(runs.c.idempotency_key == bindparam("key"))
 _VISIBLE = or_(~threads.c.temporary, threads.c.status == "busy")
 
@@ -38,7 +39,7 @@ class ThreadFilter(NamedTuple):
 
 
 def thread(connection: Connection, thread_id: str) -> Thread | None:
-    row = connection.execute(_THREAD, {"id": thread_id}).first()
+    row = _one(_THREAD, connection, thread_id)
     return Thread(*row) if row else None
 
 
@@ -71,17 +72,17 @@ def busy_threads(connection: Connection) -> Sequence[str]:
 
 
 def run(connection: Connection, run_id: str) -> Run | None:
-    row = connection.execute(_RUN, {"id": run_id}).first()
+    row = _one(_RUN, connection, run_id)
     return Run(*row) if row else None
 
 
 def run_and_request(connection: Connection, run_id: str) -> tuple[Run, RunRequest] | None:
-    row = connection.execute(_RUN_AND_REQUEST, {"id": run_id}).first()
+    row = _one(_RUN_AND_REQUEST, connection, run_id)
     return (Run(*row[:-1]), payload.unpack(row[-1])) if row else None
 
 
 def secret_request(connection: Connection, run_id: str) -> RunRequest | None:
-    row = connection.execute(_REQUEST, {"id": run_id}).first()
+    row = _one(_REQUEST, connection, run_id)
     return payload.unpack(*row) if row else None
 
 
@@ -96,3 +97,7 @@ def list_runs(
 def run_with_key(connection: Connection, key: bytes) -> tuple[str, bytes] | None:
     row = connection.execute(_BY_KEY, {"key": key}).first()
     return (row[0], row[1]) if row else None
+
+
+def _one(query: Prepared, connection: Connection, key: str) -> tuple[Any, ...] | None:
+    return next(iter(query.rows(connection, id=key)), None)

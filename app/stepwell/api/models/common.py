@@ -34,7 +34,6 @@ Limit = Annotated[int, Field(ge=1)]
 class Body(BaseModel):
     """Unknown fields are ignored, since newer clients send more, and null means "not given"."""
 
-    model_config = ConfigDict(defer_build=True)
     nullable: ClassVar[tuple[str, ...]] = ()
     """The fields in which null is a value."""
 
