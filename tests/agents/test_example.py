@@ -1,8 +1,11 @@
 """The example agent, on a real server, through the official client."""
 
+from langgraph_sdk import get_sync_client
+
 
 def test_it_streams_tokens_and_pauses_for_approval(serve, pytestconfig):
-    client = serve(str(pytestconfig.rootpath / "examples/stepwell.json"), None).client
+    server = serve(str(pytestconfig.rootpath / "examples/stepwell.json"), None)
+    client = get_sync_client(url=server.url)
     thread = client.threads.create()["thread_id"]
 
     def tokens(**run):

@@ -189,3 +189,14 @@ create_agent("openai:any")
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.strip() == "['1', 'ok']"
     assert "install `langchain` and the provider's package" in done.stderr
+
+
+def test_tools_and_models_report_to_callbacks_inside_their_nodes():
+    agent = create_agent(model(wants(call("halve", n=2)), "ok"), [halve], name="calc")
+
+    async def main():
+        return [e async for e in agent.astream_events(ask()) if e["event"] in ("on_tool_end", "on_chat_model_end")]
+
+    assert [(e["metadata"]["langgraph_node"], e["metadata"]["lc_agent_name"]) for e in asyncio.run(main())] == [
+        (node, "calc") for node in ("model", "tools", "model")
+    ]

@@ -1,13 +1,20 @@
 """A person's review of tool calls."""
 
+from typing import Annotated
+
 import pytest
-from langchain_core.tools import tool
+from langchain_core.tools import InjectedToolArg, tool
 
 from stepwell.agents import create_agent
-from stepwell.agents.middleware import HumanInTheLoopMiddleware
+from stepwell.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ToolCallLimitMiddleware,
+    ToolErrorMiddleware,
+    ToolRetryMiddleware,
+)
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.types import Command
-from tests.agents.support import T, ask, call, halve, model, said, wants
+from tests.agents.support import T, ask, call, halve, model, said, statuses, wants
 
 
 def gated(*tool_calls, rule=True, **options):
@@ -132,3 +139,37 @@ def test_a_call_that_is_both_rejected_and_over_its_limit_is_answered_once(invoke
     actions = invoke(agent, ask(), T)["__interrupt__"][0].value["action_requests"]
     out = invoke(agent, Command(resume={"decisions": [{"type": "reject"} for _ in actions]}), T)
     assert statuses(out) == ["error", "error"]
+
+
+@pytest.mark.parametrize("outer", [ToolRetryMiddleware(initial_delay=0), ToolErrorMiddleware(lambda e, r: "caught")])
+def test_a_wrong_decision_is_not_mistaken_for_a_tool_failure(invoke, outer):
+    middleware = [outer, HumanInTheLoopMiddleware({"halve": True}, interrupt_mode="per_call")]
+    llm = model(wants(call("halve", n=2)), "ok")
+    agent = create_agent(llm, [halve], middleware=middleware, checkpointer=InMemorySaver())
+    (question,) = invoke(agent, ask(), T)["__interrupt__"]
+    with pytest.raises(ValueError):
+        invoke(agent, Command(resume={"type": "maybe"}), T)
+    assert said(invoke(agent, Command(resume={question.id: {"type": "approve"}}), T)) == ["1", "ok"]
+
+
+def test_an_edit_cannot_supply_a_hidden_argument(invoke):
+    @tool
+    def pay(amount: int, payer: Annotated[str, InjectedToolArg] = "guest") -> str:
+        """Pay."""
+        return f"{payer} paid {amount}"
+
+    review = HumanInTheLoopMiddleware({"pay": True}, edit_notice=None)
+    agent = create_agent(
+        model(wants(call("pay", amount=9)), "ok"), [pay], middleware=[review], checkpointer=InMemorySaver()
+    )
+    invoke(agent, ask(), T)
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"amount": 5, "payer": "ada"}}}
+    assert said(invoke(agent, Command(resume={"decisions": [edit]}), T)) == ["guest paid 5", "ok"]
+
+
+def test_a_call_edited_at_a_breakpoint_runs_as_edited(invoke):
+    llm = model(wants(call("halve", n=2)), "ok")
+    agent = create_agent(llm, [halve], checkpointer=InMemorySaver(), interrupt_before=["tools"])
+    proposal = invoke(agent, ask(), T)["messages"][-1]
+    agent.update_state(T, {"messages": [wants(call("halve", n=8)).model_copy(update={"id": proposal.id})]})
+    assert said(invoke(agent, None, T)) == ["4", "ok"]

@@ -8,6 +8,8 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
+from stepwell.errors import GraphBubbleUp, is_invalid_resume
+
 ErrorHandling = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
 
 
@@ -32,6 +34,11 @@ class ToolInvocationError(ToolException):
         )
         self.message = f"Error: invalid arguments for {tool_name} ({problems}). Correct them and call it again."
         super().__init__(self.message)
+
+
+def is_failure(error: Exception) -> bool:
+    """A pause, a Command for the parent and a refused answer travel as exceptions too, and must not be handled."""
+    return not (isinstance(error, GraphBubbleUp) or is_invalid_resume(error))
 
 
 def report_invalid_arguments(error: ToolInvocationError) -> str:

@@ -15,7 +15,6 @@ from stepwell.config import SCOPE, find_scope
 from stepwell.constants import CONF
 from stepwell.engine.concurrency import finish, in_thread
 from stepwell.engine.scope import arun_branches, emit, read_state, run_branches, state_keys
-from stepwell.errors import GraphBubbleUp
 from stepwell.prebuilt.calling import AWAITING, BLOCKING, Caller, wrap_in_thread
 from stepwell.prebuilt.injection import InjectedState, InjectedStore, Injections, ToolRuntime
 from stepwell.prebuilt.tool_errors import (
@@ -23,6 +22,7 @@ from stepwell.prebuilt.tool_errors import (
     ErrorPolicy,
     ToolInvocationError,
     error_reply,
+    is_failure,
     report_invalid_arguments,
 )
 from stepwell.prebuilt.tool_results import StateUpdate, ToolResult, checked, combined, noticing_updates
@@ -143,12 +143,12 @@ class ToolNode(Runnable[Any, Any]):
             ran = True
             return result
 
-        if self._awrap is None:
+        wrapper = self._wrap if caller.blocking else self._awrap
+        if wrapper is None:
             result = await execute(request)
         else:
             try:
-                wrapper = self._wrap if caller.blocking else self._awrap
-                result = await caller.handle(wrapper or self._awrap, request, caller.expose(execute))
+                result = await caller.handle(wrapper, request, caller.expose(execute))
             except Exception as error:
                 result = self._handled(error, call)
         result = checked(result, call, self._messages_key)
@@ -179,13 +179,13 @@ class ToolNode(Runnable[Any, Any]):
                     raise ToolInvocationError(tool.name, error, shown, problems) from error
                 raise
         except Exception as error:
-            if not isinstance(error, GraphBubbleUp):
+            if is_failure(error):
                 emit("tools", {"event": "tool-error", "tool_call_id": call["id"], "message": str(error)})
             raise
         return result.answering(call, self._messages_key) if isinstance(result, StateUpdate) else result
 
     def _handled(self, error: Exception, call: ToolCall) -> ToolMessage:
-        if isinstance(error, GraphBubbleUp) or not isinstance(error, self._errors.catches):
+        if not (is_failure(error) and isinstance(error, self._errors.catches)):
             raise error
         return error_reply(call, self._errors.describe(error))
 

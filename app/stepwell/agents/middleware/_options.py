@@ -5,14 +5,13 @@ from typing import Any, get_args
 
 from langchain_core.tools import BaseTool
 
-from stepwell.errors import GraphBubbleUp
+from stepwell.prebuilt.tool_errors import is_failure
 
 ErrorFilter = tuple[type[Exception], ...] | Callable[[Exception], bool]
 
 
 def selects(error_filter: ErrorFilter, error: Exception) -> bool:
-    """A pause or a Command for the parent travels as an exception, and is never a failure."""
-    if isinstance(error, GraphBubbleUp):
+    if not is_failure(error):
         return False
     return isinstance(error, error_filter) if isinstance(error_filter, (tuple, type)) else error_filter(error)
 

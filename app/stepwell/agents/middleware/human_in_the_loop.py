@@ -27,7 +27,7 @@ from stepwell.agents.transcript import pending_calls
 from stepwell.config import get_config
 from stepwell.engine.scope import ask
 from stepwell.prebuilt.calling import Caller, both_forms
-from stepwell.prebuilt.injection import ToolRuntime
+from stepwell.prebuilt.injection import Injections, ToolRuntime
 from stepwell.prebuilt.tool_errors import error_reply
 from stepwell.prebuilt.tool_node import ToolCallRequest
 from stepwell.runtime import Runtime
@@ -137,10 +137,7 @@ class HumanInTheLoopMiddleware(AgentMiddleware[ReviewState]):
             edit = decision["edited_action"] if decision["type"] == "edit" else None
         if edit is None:
             return await caller.handle(handler, request)
-        tool = request.tool
-        if edit["name"] != call["name"]:
-            tool = next((tool for tool in request.runtime.tools if tool.name == edit["name"]), None)
-        result = await caller.handle(handler, request.override(tool_call={**call, **edit}, tool=tool))
+        result = await caller.handle(handler, _edited(request, edit))
         if not self.edit_notice:
             return result
         return _with_notice(result, call, f"{self.edit_notice}\nWhat ran: {edit['name']} with {edit['args']}\n\n")
@@ -192,6 +189,18 @@ def _rule(name: str, rule: bool | InterruptOnConfig) -> InterruptOnConfig:
 def _request(call: ToolCall, state: Any, runtime: Runtime[Any]) -> ToolCallRequest:
     """What `when` is shown in batched mode, which comes before any tool has been looked up."""
     return ToolCallRequest(call, None, state, ToolRuntime.of(runtime, state, get_config(), call["id"]))
+
+
+def _edited(request: ToolCallRequest, edit: Action) -> ToolCallRequest:
+    """A reviewer stands in for the model, and so has no say in hidden arguments either."""
+    call, tool = request.tool_call, request.tool
+    supplied = Injections(tool).hidden if tool else set()
+    if edit["name"] != call["name"]:
+        tool = next((other for other in request.runtime.tools if other.name == edit["name"]), None)
+    hidden = Injections(tool).hidden if tool else set()
+    args = {name: value for name, value in edit["args"].items() if name not in hidden}
+    args |= {name: value for name, value in call["args"].items() if name in hidden & supplied}
+    return request.override(tool_call={**call, "name": edit["name"], "args": args}, tool=tool)
 
 
 def _answer_instead(call: ToolCall, decision: Decision) -> ToolMessage | None:

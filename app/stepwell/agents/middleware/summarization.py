@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from math import ceil
 from typing import Any, Literal, TypedDict
 
 from langchain_core.language_models import BaseChatModel
@@ -114,7 +115,7 @@ class SummarizationMiddleware(AgentMiddleware[Any]):
             return 0
         unit, amount = self._keep
         if unit == "messages":
-            cut = max(0, len(messages) - int(amount))
+            cut = max(0, len(messages) - ceil(amount))
         else:
             cut = bisect_left(range(len(messages) - 1), True, key=lambda n: self.token_counter(messages[n:]) <= amount)
         while cut > 0 and isinstance(messages[cut], ToolMessage):

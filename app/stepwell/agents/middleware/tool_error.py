@@ -7,9 +7,8 @@ from langchain_core.tools import BaseTool
 
 from stepwell.agents.middleware._options import tool_names
 from stepwell.agents.middleware.base import AgentMiddleware
-from stepwell.errors import GraphBubbleUp
 from stepwell.prebuilt.calling import Caller, both_forms
-from stepwell.prebuilt.tool_errors import error_reply
+from stepwell.prebuilt.tool_errors import error_reply, is_failure
 from stepwell.prebuilt.tool_node import ToolCallRequest
 
 _Content = str | list[Any] | None
@@ -36,10 +35,8 @@ class ToolErrorMiddleware(AgentMiddleware[Any]):
     async def _wrap(self, caller: Caller, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         try:
             return await caller.handle(handler, request)
-        except GraphBubbleUp:
-            raise
         except Exception as error:
-            if self._only is not None and request.tool_call["name"] not in self._only:
+            if not is_failure(error) or (self._only is not None and request.tool_call["name"] not in self._only):
                 raise
             content = await self._describe(caller, error, request)
             if content is None:
