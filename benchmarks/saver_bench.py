@@ -7,6 +7,7 @@ It starts a scratch Postgres. Sizes count every table and index, with no vacuum.
 """
 
 import argparse
+import gc
 import random
 import string
 import tempfile
@@ -48,6 +49,7 @@ def graphs(engine, saver):
 
 
 def milliseconds(times, work):
+    gc.collect()  # Or a full collection lands on whichever figure comes next.
     start = time.perf_counter()
     for number in range(times):
         work(number)

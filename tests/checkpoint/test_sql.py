@@ -11,6 +11,8 @@ from sqlalchemy import delete, func, select, update
 
 from stepwell.checkpoint import queries
 from stepwell.checkpoint.errors import DamagedDataError
+from stepwell.checkpoint.frame_cache import FrameCache
+from stepwell.checkpoint.frames import Frame
 from stepwell.checkpoint.postgres import PostgresSaver
 from stepwell.checkpoint.postgres.aio import AsyncPostgresSaver
 from stepwell.checkpoint.sql import SqlSaver
@@ -132,6 +134,23 @@ def test_after_a_failed_write_the_run_is_told_and_nothing_later_is_stored():
     assert saver.get_tuple(thread()) is None
 
 
+def test_two_savers_take_turns_on_a_thread(database_url):
+    connect = (PostgresSaver if database_url.startswith("postgres") else SqliteSaver).from_conn_string
+    with connect(database_url) as one, connect(database_url) as other:
+        for turn, state in enumerate(GROWING):
+            writer, reader = (one, other) if turn % 3 else (other, one)
+            record(writer, [state], start=writer.get_tuple(thread()))
+            assert values_of(reader.get_tuple(thread())) == state
+            assert [values_of(each) for each in reader.list(thread(), limit=3)] == GROWING[turn::-1][:3]
+
+
+def test_the_frame_cache_drops_the_oldest_past_its_capacity():
+    cache = FrameCache(capacity=25_000)
+    for name in "abca":
+        cache.put(name, "", f"{name}1", Frame({b"key": bytes(10_000)}))
+    assert [cache.get(name, "")[0] for name in "abc"] == ["a1", None, "c1"]
+
+
 def test_async_savers_open_from_a_string(postgres_url):
     async def round_trip(cls, address):
         async with cls.from_conn_string(address) as saver:
@@ -149,6 +168,8 @@ PROGRAM = """
 import operator, sys
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
+from stepwell.checkpoint.frame_cache import FrameCache
+from stepwell.checkpoint.frames import Frame
 from stepwell.checkpoint.postgres import PostgresSaver
 from stepwell.checkpoint.sqlite import SqliteSaver
 from stepwell.graph import START, StateGraph

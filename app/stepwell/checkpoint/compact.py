@@ -17,7 +17,8 @@ from stepwell.checkpoint.base import (
     CheckpointTuple,
     PruneStrategy,
 )
-from stepwell.checkpoint.frames import EMPTY, Envelope, Frame, FrameCache
+from stepwell.checkpoint.frame_cache import FrameCache
+from stepwell.checkpoint.frames import EMPTY, Envelope, Frame
 from stepwell.checkpoint.history import History
 from stepwell.checkpoint.journal import Journal, Writes
 from stepwell.checkpoint.reading import Stored, StoredTuple, address, assemble
@@ -131,7 +132,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
             frame = self._cache.get(thread_id, max(callers, key=len))[1]._replace(weight=0)
         rows = _Collected()
         # The cache must not hear of the checkpoint before it is accepted.
-        outlet = Outlet(self, rows, self._envelope, FrameCache(), self._max_state_bytes)
+        outlet = Outlet(self, rows, self._envelope, None, self._max_state_bytes)
         recorder = Recorder(outlet, thread_id, ns, self._run_of(config, metadata), parent_id, frame)
         recorder.put(checkpoint, metadata, changed=checkpoint["channel_values"])
         if not await self._store(rows[0]):
@@ -158,7 +159,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
                 await outlet.sink.aflush()
             outlet.deletions += 1
         await self._write(removal)
-        self._cache.forget(set(thread_ids))
+        self._cache.forget(thread_ids)
 
     async def _prune(self, thread_ids: Sequence[str], strategy: PruneStrategy) -> None:
         ids = _several(thread_ids)
@@ -198,7 +199,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        history = History(self._envelope, config, filter, before, limit)
+        history = History(self._envelope, self._cache, config, filter, before, limit)
         while not history.done:
             yield from map(Stored.decode, self._wait(self._next_page(history)))
 
@@ -221,7 +222,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         limit: int | None = None,
     ) -> AsyncIterator[Stored]:
         """What `alist` gives, for a caller that decodes only part of it."""
-        history = History(self._envelope, config, wanted, before, limit)
+        history = History(self._envelope, self._cache, config, wanted, before, limit)
         while not history.done:
             for stored in await self._next_page(history):
                 yield stored

@@ -5,8 +5,6 @@ the frame is an anchor: it holds the change as a delta against its base, the pre
 its base. An anchor without a base is a keyframe, and ends the chain that a read has to follow.
 """
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -144,32 +142,3 @@ class Chains:
         if not base:
             raise DamagedDataError(f"The stored checkpoint {row.id} is damaged: its base {row.base_id} is missing.")
         return base
-
-
-class FrameCache:
-    """The frame that each namespace used last. A checkpoint never changes, so an entry is right for its id for good."""
-
-    def __init__(self, capacity: int = 64 << 20) -> None:
-        self._capacity = capacity
-        self._size = 0
-        self._entries: OrderedDict[tuple[str, str], tuple[str, Frame, int]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, thread_id: str, ns: str) -> tuple[str | None, Frame]:
-        entry = self._entries.get((thread_id, ns))
-        return entry[:2] if entry else (None, EMPTY)
-
-    def put(self, thread_id: str, ns: str, checkpoint_id: str, frame: Frame) -> None:
-        size = frame.size + 1024
-        with self._lock:
-            if replaced := self._entries.pop((thread_id, ns), None):
-                self._size -= replaced[2]
-            while self._entries and self._size + size > self._capacity:
-                self._size -= self._entries.popitem(last=False)[1][2]
-            self._entries[thread_id, ns] = checkpoint_id, frame, size
-            self._size += size
-
-    def forget(self, thread_ids: Collection[str]) -> None:
-        with self._lock:
-            for key in [key for key in self._entries if key[0] in thread_ids]:
-                self._size -= self._entries.pop(key)[2]

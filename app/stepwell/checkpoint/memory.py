@@ -8,7 +8,8 @@ from itertools import islice
 from typing import Any, Self
 
 from stepwell.checkpoint.compact import CompactSaver, T
-from stepwell.checkpoint.frames import BARE, FrameCache
+from stepwell.checkpoint.frame_cache import FrameCache
+from stepwell.checkpoint.frames import BARE
 from stepwell.checkpoint.rows import CheckpointRow, Found, Row, RowKey, RowSink, Scan, Table, WriteRow
 
 

@@ -219,7 +219,7 @@ _owner: ContextVar[object] = ContextVar("owner of the attributes being packed", 
 
 
 def _storable(owner: object, attributes: Mapping[str, Any]) -> dict[str, Fragment]:
-    """Attributes that are not fields may be locks, clients or links back to a parent, which are no part of the value."""
+    """Attributes that are not fields may be locks, clients or links to a parent, which are no part of the value."""
     if _owner.get() is owner:
         raise RecursionError
     if _owner.get() is not None:

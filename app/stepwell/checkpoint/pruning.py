@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from stepwell.checkpoint.base import CheckpointMetadata
 from stepwell.checkpoint.delta import squash
 from stepwell.checkpoint.frames import CHECKPOINT_SLOT, NIL, Chains, Envelope, Record, dump
 from stepwell.checkpoint.reading import Stored
@@ -51,7 +52,8 @@ def _needed_ancestry(thread: "_Thread", head: Stored) -> Iterator[CheckpointRow]
         if parent.id >= ancestry[-1].id:
             break
         ancestry.append(parent)
-    unsettled = written & {key for row in ancestry for key in thread.metadata(row).get(_DELTA_CHANNELS) or ()}
+    described = [head.metadata(Unpacker()), *filter(None, map(thread.small_metadata, ancestry))]
+    unsettled = written & {key for metadata in described for key in metadata.get(_DELTA_CHANNELS) or ()}
     for row in ancestry:
         yield row
         if not (unsettled := unsettled - thread.keys_with_values(row)):
@@ -69,9 +71,12 @@ class _Thread:
         frame = Chains(self._rows, self._envelope).frame(row, record)
         return Stored(row, record, frame, [], None, self._envelope)
 
-    def metadata(self, row: CheckpointRow) -> dict[str, dict[str, str]]:
-        inline = Unpacker().unpack(self._envelope.record(row.data).metadata)
-        return self.read(row).metadata(Unpacker()) if inline is None else inline
+    def small_metadata(self, row: CheckpointRow) -> CheckpointMetadata | None:
+        metadata: CheckpointMetadata | None = Unpacker().unpack(self._envelope.record(row.data).metadata)
+        return metadata
+
+    def metadata(self, row: CheckpointRow) -> CheckpointMetadata:
+        return self.small_metadata(row) or self.read(row).metadata(Unpacker())
 
     def keys_with_values(self, row: CheckpointRow) -> set[str]:
         inline = Unpacker().unpack(self._envelope.record(row.data).checkpoint)

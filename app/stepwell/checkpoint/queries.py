@@ -135,7 +135,10 @@ def _parameters(row: Row) -> dict[str, Any]:
 
 
 def _checkpoint_row(columns: Iterable[Any]) -> CheckpointRow:
-    return CheckpointRow._make([_unescape(c) if type(c) is str and "\\" in c else c for c in columns])
+    row = CheckpointRow._make(columns)
+    if "\\" in f"{row.thread_id}{row.ns}{row.id}{row.parent_id}{row.run_id}{row.base_id}{row.base_ns}":
+        return CheckpointRow._make(_unescape(column) if isinstance(column, str) else column for column in row)
+    return row
 
 
 def _escape(value: Any) -> Any:

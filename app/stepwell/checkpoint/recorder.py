@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from stepwell.checkpoint.base import Checkpoint, CheckpointMetadata
 from stepwell.checkpoint.delta import Delta, Piece, diff
 from stepwell.checkpoint.errors import StateTooLargeError, UnstorableValueError
+from stepwell.checkpoint.frame_cache import FrameCache
 from stepwell.checkpoint.frames import (
     CHECKPOINT_SLOT,
     EMPTY,
@@ -17,7 +18,6 @@ from stepwell.checkpoint.frames import (
     NIL,
     Envelope,
     Frame,
-    FrameCache,
     Record,
     WriteRecord,
     dump,
@@ -45,7 +45,7 @@ class Outlet:
     saver: object
     sink: RowSink
     envelope: Envelope
-    cache: FrameCache
+    cache: FrameCache | None
     max_state_bytes: int | None
     deletions: int = 0
     """How often the thread was deleted under the run, which then has no rows left to build on."""
@@ -65,7 +65,6 @@ class Recorder:
         self._thread_id, self._ns, self._run_id, self._latest = thread_id, ns, run_id, latest
         self._small = not self.frame.slots
         self._deletions = outlet.deletions
-        self._times_packed: dict[str, int] = {}
         self._lists: dict[str, ModelList] = {}
 
     def writes_to(self, saver: object, thread_id: str) -> bool:
@@ -149,7 +148,7 @@ class Recorder:
         if slots or self.frame.slots:
             self._base, self._deletions = frame, self.outlet.deletions
         self.frame = frame
-        if slots:
+        if slots and self.outlet.cache:
             self.outlet.cache.put(self._thread_id, self._ns, checkpoint["id"], frame)
 
     def _take_large_values(
@@ -170,10 +169,7 @@ class Recorder:
     def _pack_value(self, key: str, value: Any) -> bytes:
         packer: Callable[[Any], bytes] = pack
         if type(value) is list and len(value) >= 16 and isinstance(value[0], BaseModel):
-            # Most short runs change a key once or twice, which would not repay the bookkeeping.
-            self._times_packed[key] = times = self._times_packed.get(key, 0) + 1
-            if times > 2:
-                packer = (self._lists.get(key) or self._lists.setdefault(key, ModelList())).pack
+            packer = (self._lists.get(key) or self._lists.setdefault(key, ModelList())).pack
         return _pack_named(value, f"the state key {key!r}", packer)
 
     def _add(self, checkpoint_id: str, record: Record, base: Frame) -> None:

@@ -9,7 +9,8 @@ from stepwell.checkpoint import queries
 from stepwell.checkpoint.backlog import Backlog
 from stepwell.checkpoint.base import CheckpointTuple
 from stepwell.checkpoint.compact import CompactSaver, T
-from stepwell.checkpoint.frames import SEALED, FrameCache
+from stepwell.checkpoint.frame_cache import FrameCache
+from stepwell.checkpoint.frames import SEALED
 from stepwell.checkpoint.queries import SqlTable
 from stepwell.checkpoint.reading import assemble
 from stepwell.checkpoint.rows import Row, RowSink, Table

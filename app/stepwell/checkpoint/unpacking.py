@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 from msgspec import Raw
 from ormsgpack import unpackb
@@ -15,7 +16,9 @@ from stepwell.checkpoint.errors import DamagedDataError
 from stepwell.checkpoint.packing import DICT, FROZENSET, MODEL, SET, STANDARD, SUBCLASSABLE, TEXT, TUPLE, plain_base
 from stepwell.checkpoint.standard_types import REBUILD
 
-_set = object.__setattr__
+_Builder = Callable[..., Any]
+
+_new, _set = object.__new__, object.__setattr__
 _set_fields, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
     for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
@@ -25,11 +28,11 @@ _set_fields, _set_given, _set_extra, _set_private = (
 class Unpacker:
     """Reads an instance of a class that it cannot rebuild as plain data, and notes the class in `unloadable`."""
 
-    __slots__ = ("_classes", "unloadable")
+    __slots__ = ("_builders", "unloadable")
 
     def __init__(self) -> None:
         self.unloadable: tuple[str, ...] = ()
-        self._classes: dict[str, type | None] = {}
+        self._builders: dict[tuple[int, str], _Builder] = {}
 
     def unpack(self, data: bytes | Raw) -> Any:
         try:
@@ -42,7 +45,12 @@ class Unpacker:
             return data.decode(errors="surrogatepass")
         parts = unpackb(data, ext_hook=self._extension)
         if code >= MODEL:
-            return self._instance(code, parts)
+            name = parts.pop(0)
+            try:
+                return (self._builders.get((code, name)) or self._builder(code, name))(*parts)
+            except (TypeError, ValueError, AttributeError):
+                self._note(name.removesuffix(UNREACHABLE).replace(":", "."))
+                return _PLAIN_DATA[code](*parts)
         if code == TUPLE:
             return tuple(parts)
         if code == STANDARD:
@@ -61,45 +69,46 @@ class Unpacker:
             self._note(name)
             return list(parts)
 
-    def _instance(self, code: int, parts: list[Any]) -> Any:
-        name = parts[0]
-        try:
-            cls = self._classes[name]
-        except KeyError:
-            cls = self._classes[name] = find_class(name)
-        rebuild, plain_data = _KINDS[code]
-        try:
-            if cls is not None:
-                return rebuild(cls, *parts[1:])
-        except (TypeError, ValueError, AttributeError):
-            pass
-        self._note(name.removesuffix(UNREACHABLE).replace(":", "."))
-        return plain_data(*parts[1:])
+    def _builder(self, code: int, name: str) -> _Builder:
+        self._builders[code, name] = _unfit
+        if (cls := find_class(name)) is not None:
+            self._builders[code, name] = _model_builder(cls) if code == MODEL else partial(_REBUILD[code], cls)
+        return self._builders[code, name]
 
     def _note(self, name: str) -> None:
         if name not in self.unloadable:
             self.unloadable += (name,)
 
 
+def _unfit(*parts: Any) -> NoReturn:
+    raise TypeError("the class is gone, or no longer fits what was stored")
+
+
 def _require(fits: bool) -> None:
     if not fits:
-        raise TypeError("the class no longer fits what was stored")
+        _unfit()
 
 
-def _model(cls: Any, given: list[str], extra: Any, private: Any, fields: dict[str, Any]) -> BaseModel:
+def _model_builder(cls: Any) -> _Builder:
     _require(BaseModel in cls.__mro__)
-    model: BaseModel = object.__new__(cls)
-    if fields.keys() != cls.__pydantic_fields__.keys():
-        fields = _current_fields(cls, {**(extra or {}), **fields})
-        extra = extra and {key: value for key, value in extra.items() if key not in fields}
-        given = [key for key in given if key in fields or key in (extra or ())]
-    _set_fields(model, fields)
-    _set_given(model, set(given))
-    _set_extra(model, {} if extra is None and cls.model_config.get("extra") == "allow" else extra)
-    _set_private(model, private)
-    if cls.__private_attributes__ and cls.__private_attributes__.keys() - (private or ()):
-        _restore_private(model, private or {})
-    return model
+    declared, private_names = cls.__pydantic_fields__.keys(), cls.__private_attributes__.keys()
+    allows_extra = cls.model_config.get("extra") == "allow"
+
+    def build(given: list[str], extra: Any, private: Any, fields: dict[str, Any]) -> BaseModel:
+        model: BaseModel = _new(cls)
+        if fields.keys() != declared:
+            fields = _current_fields(cls, {**(extra or {}), **fields})
+            extra = extra and {key: value for key, value in extra.items() if key not in fields}
+            given = [key for key in given if key in fields or key in (extra or ())]
+        _set_fields(model, fields)
+        _set_given(model, {*given})
+        _set_extra(model, {} if extra is None and allows_extra else extra)
+        _set_private(model, private)
+        if private_names and private_names - (private or ()):
+            _restore_private(model, private or {})
+        return model
+
+    return build
 
 
 def _current_fields(cls: type[BaseModel], stored: dict[str, Any]) -> dict[str, Any]:
@@ -121,7 +130,7 @@ def _restore_private(model: BaseModel, stored: dict[str, Any]) -> None:
 
 
 def _dataclass(cls: Any, fields: dict[str, Any], others: dict[str, Any]) -> Any:
-    instance = object.__new__(cls)
+    instance = _new(cls)
     for field in dataclasses.fields(cls):
         if field.name in fields:
             _set(instance, field.name, fields[field.name])
@@ -163,11 +172,16 @@ _HASHED: Mapping[int, Callable[[list[Any]], Any]] = {
     FROZENSET: frozenset,
     DICT: lambda parts: dict(zip(parts[::2], parts[1::2], strict=True)),
 }
-_KINDS: Mapping[int, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    MODEL: (_model, lambda given, extra, private, fields: {**fields, **(extra or {})}),
-    packing.DATACLASS: (_dataclass, lambda fields, others: fields),
-    packing.ENUM: (_enum, lambda value: value),
-    packing.NAMED_TUPLE: (_named_tuple, lambda fields: fields),
-    packing.SUBCLASS: (_subclass, lambda value, attributes: value),
+_REBUILD: Mapping[int, Callable[..., Any]] = {
+    packing.DATACLASS: _dataclass,
+    packing.ENUM: _enum,
+    packing.NAMED_TUPLE: _named_tuple,
+    packing.SUBCLASS: _subclass,
 }
-"""How to rebuild each kind of instance, and what plain data stands in for it."""
+_PLAIN_DATA: Mapping[int, _Builder] = {
+    MODEL: lambda given, extra, private, fields: {**fields, **(extra or {})},
+    packing.DATACLASS: lambda fields, others: fields,
+    packing.ENUM: lambda value: value,
+    packing.NAMED_TUPLE: lambda fields: fields,
+    packing.SUBCLASS: lambda value, attributes: value,
+}
