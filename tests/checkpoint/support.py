@@ -1,12 +1,13 @@
 import random
 import string
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
-from sqlalchemy import Engine, event
 
 from stepwell.checkpoint import queries
 from stepwell.checkpoint.ids import new_checkpoint_id
+from stepwell.db.prepared import Prepared
 
 on_sql = pytest.mark.parametrize("saver", ["sqlite", "postgres"], indirect=True)
 on_sqlite = pytest.mark.parametrize("saver", ["sqlite"], indirect=True)
@@ -51,14 +52,6 @@ def stored_bytes(saver, thread_id="t"):
 
 @contextmanager
 def statements():
-    """Collects the SQL that is run."""
-    seen = []
-
-    def note(connection, cursor, statement, *_):
-        seen.append(statement)
-
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
-        yield seen
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
+    """Collects the queries that read rows."""
+    with patch.object(Prepared, "rows", autospec=True, side_effect=Prepared.rows) as rows:
+        yield rows.call_args_list

@@ -129,7 +129,7 @@ def test_a_delta_channel_is_read_in_a_few_queries(saver):
         graph.invoke(turn(number), THREAD)
     with statements() as seen:
         assert len(graph.get_state(THREAD).values["messages"]) == 60
-    assert len(seen) <= 6
+    assert 0 < len(seen) <= 6
 
 
 @on_sql

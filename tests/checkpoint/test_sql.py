@@ -69,6 +69,13 @@ def test_pruning_elsewhere_does_not_break_a_run_in_progress(saver):
     assert [values_of(each) for each in saver.list(thread())] == [{"items": LARGE}, GROWING[-1]]
 
 
+@on_sqlite
+def test_a_subgraph_never_builds_on_rows_that_another_saver_did_not_store(saver):
+    SqlSaver(saver.database, Held()).put(thread(), checkpoint(items=LARGE), {}, {})
+    saver.put(thread(checkpoint_ns="sub:1"), checkpoint(items=LARGE), {"parents": {"": "on the way"}}, {})
+    assert [values_of(each) for each in saver.list(None)] == [{"items": LARGE}]
+
+
 @on_sql
 def test_deleting_a_thread_leaves_no_rows(saver):
     saver.put_writes(record(saver, [*GROWING, GROWING[-1]])[-1], [("x", 1)], "task")

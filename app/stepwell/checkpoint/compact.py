@@ -37,6 +37,9 @@ class CompactSaver(BaseCheckpointSaver, ABC):
 
     def __init__(self, cache: FrameCache, run_id: str | None = None, max_state_bytes: int | None = None) -> None:
         self._cache = cache
+        """Spares reads their chain. Other savers share it, so it may hold frames that were never stored."""
+        self._in_use = FrameCache()
+        """What this saver has read or stored, and `put` may therefore build on."""
         self._run_id = run_id
         self._max_state_bytes = max_state_bytes
         self._open_runs: WeakValueDictionary[str, Outlet] = WeakValueDictionary()
@@ -94,20 +97,25 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         ids = [checkpoint_id] if checkpoint_id else None
         found = await self._read(lambda table: table.find(thread_id, ns, ids, known.anchor))
         if not found.heads:
-            if known.slots and ids is None:
-                self._cache.forget([thread_id])  # Somebody else has deleted it.
+            if ids is None and not ns:
+                self._in_use.forget([thread_id])  # Somebody else may have deleted it.
             return None
         (stored,) = assemble(found, self._envelope, known)
-        self._cache.put(thread_id, ns, stored.row.id, stored.frame)
+        self._remember(thread_id, ns, stored.row.id, stored.frame)
         return stored
+
+    def _remember(self, thread_id: str, ns: str, checkpoint_id: str, frame: Frame) -> None:
+        self._in_use.put(thread_id, ns, checkpoint_id, frame)
+        if frame.slots:
+            self._cache.put(thread_id, ns, checkpoint_id, frame)
 
     def last_used(self, thread_id: str, ns: str) -> str | None:
         """The id of the checkpoint that was last put or read in a namespace, if that is still remembered."""
-        return self._cache.get(thread_id, ns)[0]
+        return self._in_use.get(thread_id, ns)[0]
 
     async def frame_of(self, thread_id: str, ns: str, checkpoint_id: str) -> Frame:
         """A checkpoint's large values, still packed."""
-        cached_id, frame = self._cache.get(thread_id, ns)
+        cached_id, frame = self._in_use.get(thread_id, ns)
         if cached_id == checkpoint_id:
             return frame
         stored = await self.find(thread_id, ns, checkpoint_id)
@@ -129,7 +137,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
             frame = await self.frame_of(thread_id, ns, parent_id)
         elif callers := metadata.get("parents"):
             # Any stored frame of the caller will do, and its very latest may still be on the way.
-            frame = self._cache.get(thread_id, max(callers, key=len))[1]._replace(weight=0)
+            frame = self._in_use.get(thread_id, max(callers, key=len))[1]._replace(weight=0)
         rows = _Collected()
         # The cache must not hear of the checkpoint before it is accepted.
         outlet = Outlet(self, rows, self._envelope, None, self._max_state_bytes)
@@ -137,7 +145,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         recorder.put(checkpoint, metadata, changed=checkpoint["channel_values"])
         if not await self._store(rows[0]):
             raise ValueError(f"The checkpoint {checkpoint['id']} is already stored. A change needs a new id.")
-        self._cache.put(thread_id, ns, checkpoint["id"], recorder.frame)
+        self._remember(thread_id, ns, checkpoint["id"], recorder.frame)
         return address(thread_id, ns, checkpoint["id"])
 
     async def _put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str) -> None:
@@ -160,6 +168,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
             outlet.deletions += 1
         await self._write(removal)
         self._cache.forget(thread_ids)
+        self._in_use.forget(thread_ids)
 
     async def _prune(self, thread_ids: Sequence[str], strategy: PruneStrategy) -> None:
         ids = _several(thread_ids)

@@ -9,19 +9,18 @@ from sqlalchemy import Connection, Executable
 from stepwell.checkpoint import pruning, statements
 from stepwell.checkpoint.frames import SEALED
 from stepwell.checkpoint.rows import CheckpointRow, Found, Row, RowKey, Scan, WriteRow
-from stepwell.db.dialect import insert_new, upsert
+from stepwell.db.dialect import insert_new, prepared_insert_new, upsert
+from stepwell.db.prepared import Prepared
 from stepwell.db.schema.checkpoints import checkpoints, writes
 
-_INSERT_WRITES = writes.insert().inline()
 _UNSAFE = re.compile(r"[\\\x00\ud800-\udfff]")
 
 
 def insert_rows(connection: Connection, rows: Sequence[Row]) -> None:
     """Storing the same rows a second time changes nothing that can be read."""
-    if added := [_parameters(row) for row in rows if isinstance(row, CheckpointRow)]:
-        connection.execute(insert_new(connection, checkpoints), added)
-    if written := [_parameters(row) for row in rows if isinstance(row, WriteRow)]:
-        connection.execute(_INSERT_WRITES, written)
+    added = [_parameters(row) for row in rows if isinstance(row, CheckpointRow)]
+    prepared_insert_new(connection.dialect.name, checkpoints).run(connection, added)
+    statements.INSERT_WRITES.run(connection, [_parameters(row) for row in rows if isinstance(row, WriteRow)])
 
 
 def delete_threads(connection: Connection, thread_ids: Collection[str]) -> None:
@@ -51,7 +50,7 @@ def stored_bytes(connection: Connection, thread_id: str) -> int:
 def find_latest(connection: Connection, thread_ids: Collection[str]) -> dict[str, Found]:
     """The root graph's latest checkpoint, for each of these threads that has one."""
     parameters = {"threads": _escape_all(set(thread_ids)), "space": "", "known_ns": "", "known_id": ""}
-    return _gather(connection.execute(statements.find_latest_of_each(connection.dialect.name), parameters).all())
+    return _gather(statements.find_latest_of_each(connection.dialect.name).rows(connection, **parameters))
 
 
 class SqlTable:
@@ -59,7 +58,10 @@ class SqlTable:
         self._connection = connection
 
     def insert(self, row: Row) -> bool:
-        statement = _INSERT_WRITES if isinstance(row, WriteRow) else insert_new(self._connection, checkpoints)
+        if isinstance(row, WriteRow):
+            insert_rows(self._connection, [row])
+            return True
+        statement = insert_new(self._connection, checkpoints)
         result = self._connection.execute(statement, _parameters(row), execution_options={"preserve_rowcount": True})
         return result.rowcount == 1
 
@@ -67,19 +69,19 @@ class SqlTable:
         known_ns, known_id = known or ("", "")
         where = {"thread": thread_id, "space": ns, "known_ns": known_ns, "known_id": known_id}
         if ids is None:
-            rows = self._run(statements.find_latest(), **where)
+            rows = self._rows(statements.find_latest(), **where)
         else:
-            rows = self._run(statements.find_by_id(self._connection.dialect.name), ids=_escape_all(ids), **where)
-        return _gather(rows.all()).get(thread_id) or Found()
+            rows = self._rows(statements.find_by_id(self._connection.dialect.name), ids=_escape_all(ids), **where)
+        return _gather(rows).get(thread_id) or Found()
 
     def scan(self, scan: Scan) -> list[CheckpointRow]:
         statement = statements.scan(*(part is not None for part in scan[:4]))
         top = dict(zip(("top_id", "top_thread", "top_ns"), scan.below or (), strict=False))
-        rows = self._run(statement, thread=scan.thread_id, space=scan.ns, wanted=scan.id, most=scan.limit, **top)
-        return [*map(_checkpoint_row, rows.all())]
+        rows = self._rows(statement, thread=scan.thread_id, space=scan.ns, wanted=scan.id, most=scan.limit, **top)
+        return [*map(_checkpoint_row, rows)]
 
     def thread(self, thread_id: str) -> list[CheckpointRow]:
-        return [*map(_checkpoint_row, self._run(statements.WHOLE_THREAD, thread=thread_id).all())]
+        return [*map(_checkpoint_row, self._rows(statements.WHOLE_THREAD, thread=thread_id))]
 
     def threads_of_runs(self, run_ids: Collection[str]) -> list[str]:
         return [*map(_unescape, self._run(statements.THREADS_OF_RUNS, runs=_escape_all(run_ids)).scalars())]
@@ -100,12 +102,15 @@ class SqlTable:
 
     def delete(self, thread_ids: Collection[str]) -> None:
         for statement in statements.DELETE_THREADS:
-            self._run(statement, threads=_escape_all(thread_ids))
+            statement.run(self._connection, [{"threads": _escape_all(thread_ids)}])
 
     def copy(self, source: str, target: str) -> None:
         into = insert_new(self._connection, checkpoints)
         self._run(into.from_select(CheckpointRow._fields, statements.COPIED_CHECKPOINTS), thread=source, target=target)
-        self._run(_INSERT_WRITES.from_select(WriteRow._fields, statements.COPIED_WRITES), thread=source, target=target)
+        self._run(writes.insert().from_select(WriteRow._fields, statements.COPIED_WRITES), thread=source, target=target)
+
+    def _rows(self, statement: Prepared, **parameters: Any) -> list[tuple[Any, ...]]:
+        return statement.rows(self._connection, **{name: _escape(value) for name, value in parameters.items()})
 
     def _run(self, statement: Executable, **parameters: Any) -> Any:
         return self._connection.execute(statement, {name: _escape(value) for name, value in parameters.items()})

@@ -6,9 +6,7 @@ from typing import Any
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
-    CompoundSelect,
     Integer,
-    Select,
     and_,
     bindparam,
     cast,
@@ -24,6 +22,7 @@ from sqlalchemy import (
 )
 
 from stepwell.db.dialect import among
+from stepwell.db.prepared import Prepared
 from stepwell.db.schema.base import Key
 from stepwell.db.schema.checkpoints import checkpoints, each_of, writes
 
@@ -47,22 +46,22 @@ def _latest(thread: ColumnElement[Any]) -> ColumnElement[bool]:
 
 
 @cache
-def find_latest() -> CompoundSelect[Any]:
+def find_latest() -> Prepared:
     return _find(_latest(_thread), children=False)
 
 
 @cache
-def find_latest_of_each(dialect: str) -> CompoundSelect[Any]:
+def find_latest_of_each(dialect: str) -> Prepared:
     return _find(_latest(each_of(dialect, "threads").c.value), children=False)
 
 
 @cache
-def find_by_id(dialect: str) -> CompoundSelect[Any]:
+def find_by_id(dialect: str) -> Prepared:
     wanted = each_of(dialect, "ids").c.value
     return _find(and_(_c.thread_id == _thread, _c.ns == _ns, _c.id.in_(select(wanted)), ~_c.hidden), children=True)
 
 
-def _find(is_head: ColumnElement[bool], *, children: bool) -> CompoundSelect[Any]:
+def _find(is_head: ColumnElement[bool], *, children: bool) -> Prepared:
     """The heads, their chains of bases and their writes, in one statement so that they come from one commit."""
     heads = select(checkpoints).where(is_head).cte("heads").prefix_with("MATERIALIZED")
     chain = select(_part(HEAD), heads).cte("chain", recursive=True)
@@ -89,11 +88,11 @@ def _find(is_head: ColumnElement[bool], *, children: bool) -> CompoundSelect[Any
         next_id = later.where(other.id > heads.c.id).order_by(other.id).limit(literal_column("1")).scalar_subquery()
         is_next = and_(_c.thread_id == heads.c.thread_id, _c.ns == heads.c.ns, _c.id == next_id)
         parts.append(select(_part(CHILD), checkpoints, _NO_POSITION).where(is_next, _c.parent_id == heads.c.id))
-    return union_all(*parts)
+    return Prepared(union_all(*parts))
 
 
 @cache
-def scan(by_thread: bool, by_ns: bool, by_id: bool, below: bool) -> Select[Any]:
+def scan(by_thread: bool, by_ns: bool, by_id: bool, below: bool) -> Prepared:
     top = [bindparam(name, type_=Key) for name in ("top_id", "top_thread", "top_ns")]
     conditions = [
         (by_thread, _c.thread_id == _thread),
@@ -102,16 +101,17 @@ def scan(by_thread: bool, by_ns: bool, by_id: bool, below: bool) -> Select[Any]:
         (below, and_(_c.id <= top[0], tuple_(_c.id, _c.thread_id, _c.ns) < tuple_(*top))),
     ]
     rows = select(checkpoints).where(~_c.hidden, *(condition for applies, condition in conditions if applies))
-    return rows.order_by(_c.id.desc(), _c.thread_id.desc(), _c.ns.desc()).limit(bindparam("most"))
+    return Prepared(rows.order_by(_c.id.desc(), _c.thread_id.desc(), _c.ns.desc()).limit(bindparam("most")))
 
 
-WHOLE_THREAD = select(checkpoints).where(_c.thread_id == _thread)
+INSERT_WRITES = Prepared(writes.insert().inline())
+WHOLE_THREAD = Prepared(select(checkpoints).where(_c.thread_id == _thread))
 THREADS_OF_RUNS = union(*(select(t.c.thread_id).where(among(t.c.run_id, "runs")) for t in (checkpoints, writes)))
 STORED_BYTES = union_all(
     *(select(func.sum(func.length(t.c.data))).where(t.c.thread_id == _thread) for t in (checkpoints, writes))
 )
 
-DELETE_THREADS = [delete(t).where(among(t.c.thread_id, "threads")) for t in (checkpoints, writes)]
+DELETE_THREADS = [Prepared(delete(t).where(among(t.c.thread_id, "threads"))) for t in (checkpoints, writes)]
 DELETE_CHECKPOINTS = [
     delete(t).where(t.c.thread_id == _thread, t.c.ns == _ns, among(checkpoint_id, "ids"))
     for t, checkpoint_id in ((checkpoints, _c.id), (writes, _w.checkpoint_id))
