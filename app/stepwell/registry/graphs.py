@@ -9,8 +9,9 @@ from langchain_core.runnables import RunnableConfig
 
 from stepwell.checkpoint.base import CheckpointTuple
 from stepwell.checkpoint.sql import SqlSaver
-from stepwell.engine.pregel import Pregel
-from stepwell.graph.state import StateGraph
+from stepwell.engine.reading import snapshot_of
+from stepwell.graph.checks import Flaws, find_flaws
+from stepwell.graph.state import CompiledStateGraph, StateGraph
 from stepwell.registry.factories import Factory, Purpose, ServerRuntime
 from stepwell.registry.loading import describe_failure, load_object
 from stepwell.registry.mixing import refuse_mixed_engines
@@ -37,14 +38,27 @@ class Registry:
     @staticmethod
     def is_native(graph: Graph) -> bool:
         """Whether an opened graph runs on stepwell's engine, and not on LangGraph's."""
-        return isinstance(graph, Pregel)
+        return isinstance(graph, CompiledStateGraph)
 
     @staticmethod
     async def values_of(graph: Graph, saved: CheckpointTuple) -> Any:
         """The state's values, from a thread's latest checkpoint. Only LangGraph's delta channels need another read."""
-        if isinstance(graph, Pregel):
+        if isinstance(graph, CompiledStateGraph):
             return graph.snapshot_of(saved).values
         return await cast("LangGraphGraph", graph).values_of(saved)
+
+    @staticmethod
+    def missing_nodes(graph: Graph, saved: CheckpointTuple) -> list[str]:
+        """The nodes that one of this graph's checkpoints is waiting for, and that the graph does not have."""
+        if isinstance(graph, CompiledStateGraph):
+            return sorted(set(snapshot_of(graph, saved, True).next) - graph.nodes.keys())
+        return cast("LangGraphGraph", graph).missing_nodes(saved)
+
+    @staticmethod
+    def flaws_of(graph: Graph) -> Flaws:
+        if isinstance(graph, CompiledStateGraph):
+            return find_flaws(graph.builder)
+        return cast("LangGraphGraph", graph).flaws()
 
     def open(
         self,
@@ -93,7 +107,7 @@ def _load(project: Project, graph_id: str) -> Binder | Factory:
 
 def _binder(found: Any) -> Binder | None:
     graph = found.compile() if isinstance(found, StateGraph) else found
-    if isinstance(graph, Pregel):
+    if isinstance(graph, CompiledStateGraph):
         refuse_mixed_engines(graph)
         return lambda saver, store: cast(Graph, graph.copy({"checkpointer": saver, "store": store}))
     if "langgraph.pregel" in sys.modules and not callable(found):

@@ -17,14 +17,19 @@ from stepwell.checkpoint import base
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.engine.host import Host, RunResult
 from stepwell.errors import UnknownCheckpointError
+from stepwell.graph import state as ours
+from stepwell.graph.checks import Flaws, find_flaws
 from stepwell.graph.jsonschema import json_schema
 from stepwell.registry.langgraph_run import LangGraphRun
 from stepwell.registry.langgraph_saver import LangGraphSaver
 from stepwell.registry.langgraph_store import LangGraphStore
+from stepwell.registry.langgraph_trail import SENDS
 from stepwell.registry.langgraph_types import AnyPregel, our_errors, our_snapshot, with_saver
 from stepwell.registry.mixing import refuse_mixed_engines
 from stepwell.store.base import BaseStore
 from stepwell.types import StateSnapshot, StateUpdate
+
+_TRIGGER = "branch:to:"
 
 
 def langgraph_binder(found: Any) -> Callable[[SqlSaver | None, BaseStore | None], "LangGraphGraph"] | None:
@@ -56,6 +61,34 @@ class LangGraphGraph:
         """The values of a thread's latest checkpoint, which is already loaded."""
         latest: RunnableConfig = {"configurable": {"thread_id": saved.config["configurable"]["thread_id"]}}
         return (await with_saver(self.pregel, _Loaded(self._threads(), saved)).aget_state(latest)).values
+
+    def missing_nodes(self, saved: base.CheckpointTuple) -> list[str]:
+        """LangGraph's own snapshot leaves them out, as if the thread had finished."""
+        written = [(channel, value) for _, channel, value in saved.pending_writes or ()]
+        written += [(SENDS, send) for send in saved.checkpoint["channel_values"].get(SENDS, ())]
+        channels = [*saved.checkpoint["channel_values"], *(channel for channel, _ in written)]
+        waiting = {channel.removeprefix(_TRIGGER) for channel in channels if channel.startswith(_TRIGGER)}
+        waiting |= {send.node for channel, send in written if channel == SENDS}
+        # A join's channel is named after its sources and then its target, and holds the sources that have run.
+        joins = {name: seen for name, seen in saved.checkpoint["channel_values"].items() if name.startswith("join:")}
+        waiting |= {name.rpartition(":")[2] for name, seen in joins.items() if seen and seen != (set(), False)}
+        return sorted(waiting - self.pregel.nodes.keys())
+
+    def flaws(self) -> Flaws:
+        """Found in a stepwell graph of the same shape."""
+        builder = getattr(self.pregel, "builder", None)
+        if builder is None:
+            return Flaws([], [])
+        shape: Any = ours.StateGraph(dict)
+        for name, spec in builder.nodes.items():
+            if not name.startswith("__error_handler__"):
+                shape.add_node(name, lambda state: None, destinations=spec.ends or None)
+        for source, target in (*builder.edges, *builder.waiting_edges):
+            shape.add_edge(source if isinstance(source, str) else list(source), target)
+        for source, branches in builder.branches.items():
+            for branch in branches.values():
+                shape.add_conditional_edges(source, lambda state: None, branch.ends)
+        return find_flaws(shape)
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         pregel = with_saver(self.pregel, _AsItWas(self._threads()))

@@ -78,9 +78,13 @@ def is_package(folder: Path) -> bool:
     return (folder / "__init__.py").is_file()
 
 
+def find_config() -> Path | None:
+    return next((Path(name) for name in CONFIG_NAMES if Path(name).is_file()), None)
+
+
 def load_project(config: Path | None, graphs: Sequence[str] = ()) -> Project:
     """Read `config`, or the config file of the current folder, and add `graphs` as a command line gives them."""
-    file = config or next((Path(name) for name in CONFIG_NAMES if Path(name).is_file()), None)
+    file = config or find_config()
     if file is None and not graphs:
         raise ProjectError(
             f"There is no {' or '.join(CONFIG_NAMES)} in {Path.cwd()}. "
@@ -96,7 +100,7 @@ def load_project(config: Path | None, graphs: Sequence[str] = ()) -> Project:
         raise ProjectError(f"{file}: {_first_problem(error)}") from error
     except ValueError as error:
         raise ProjectError(str(error)) from error
-    project.graphs |= _named_graphs(graphs)
+    project.graphs |= named_graphs(graphs)
     if not project.graphs:
         raise ProjectError(f'{file} names no graphs. Add one, as in "graphs": {{"agent": "./agent.py:graph"}}.')
     return project
@@ -112,7 +116,7 @@ def is_file(source: str) -> bool:
     return source.endswith(".py") or "/" in source or "\\" in source
 
 
-def _named_graphs(arguments: Sequence[str]) -> dict[str, GraphEntry]:
+def named_graphs(arguments: Sequence[str]) -> dict[str, GraphEntry]:
     graphs: dict[str, GraphEntry] = {}
     for argument in arguments:
         graph_id, equals, reference = argument.partition("=")
