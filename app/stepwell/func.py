@@ -38,7 +38,7 @@ Retries = RetryPolicy | Sequence[RetryPolicy] | None
 Timeout = float | timedelta | TimeoutPolicy | None
 
 _INPUT, _OUTPUT = "__input__", "__output__"
-_Memory = TypedDict(  # noqa: UP013
+_Memory = TypedDict(
     "_Memory",
     {"__input__": Annotated[Any, EphemeralValue], "__output__": Annotated[Any, EphemeralValue], "__previous__": Any},
 )
@@ -168,7 +168,7 @@ class entrypoint(Generic[ContextT]):
         takes, returns = signature_types(function)
         returns = get_args(returns)[0] if get_origin(returns) is entrypoint.final else returns
         builder.input_schema = takes or Any
-        builder.state_schema = builder.output_schema = Any if returns in (None, entrypoint.final) else returns  # type: ignore[assignment]
+        builder.state_schema = builder.output_schema = Any if returns in (None, entrypoint.final) else returns
         return graph
 
 

@@ -76,7 +76,7 @@ def _ignore(*_: Any) -> None:
     """Stands in for the writer and the heartbeat outside a run."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Runtime(Generic[ContextT]):
     """Given to a node, router or handler that has a parameter named `runtime`."""
 

@@ -104,7 +104,7 @@ def add_messages(left: Any = None, right: Any = None, *, format: str | None = No
     if format not in (None, "langchain-openai"):
         raise ValueError(f"format must be 'langchain-openai' or None, not {format!r}.")
     if left is None and right is None:
-        return partial(add_messages, format=format)  # type: ignore[arg-type]
+        return partial(add_messages, format=format)
     if left is None or right is None:
         raise ValueError("add_messages needs a message or a list of messages on both sides, not None.")
     merged = merge_messages(left, [right])

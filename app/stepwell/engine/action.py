@@ -2,18 +2,18 @@
 
 import inspect
 import warnings
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
 
 from stepwell.engine.concurrency import in_thread
+from stepwell.runtime import Runtime
 
 if TYPE_CHECKING:
     from stepwell.engine.pregel import Pregel
-    from stepwell.engine.scope import Scope
 
 _INJECTED = {
     "config": ("RunnableConfig",),
@@ -44,6 +44,11 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def _is_generator(function: Any) -> bool:
+    flags = function.__code__.co_flags if type(function) is FunctionType else 0
+    return bool(flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR))
+
+
 def injected_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     if type(function) is FunctionType and not function.__dict__:
         code = function.__code__
@@ -70,6 +75,22 @@ def _accepts_injection(parameter: inspect.Parameter) -> bool:
     return False
 
 
+class Supplier(Protocol):
+    def arguments(self, names: Sequence[str]) -> dict[str, Any]:
+        """The values of injected parameters."""
+
+
+class Standalone:
+    """Supplies a node that is called on its own, outside any run."""
+
+    def __init__(self, config: Any) -> None:
+        runtime = Runtime[None]()
+        self._values = {"config": ensure_config(config), "runtime": runtime, "writer": runtime.stream_writer}
+
+    def arguments(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: self._values.get(name) for name in names}
+
+
 class Action:
     __slots__ = ("_async_wants", "_sync_wants", "async_", "graph", "sync", "target")
 
@@ -79,6 +100,8 @@ class Action:
         """The target, if it is a compiled graph."""
         self.sync: Callable[..., Any] | None
         self.async_: Callable[..., Awaitable[Any]] | None
+        if _is_generator(target):
+            target = RunnableLambda(target)
         if type(target) is not FunctionType and isinstance(target, Runnable):
             self.sync, self.async_ = target.invoke, target.ainvoke
             self._sync_wants = self._async_wants = tuple[str, ...](["config"])
@@ -92,16 +115,14 @@ class Action:
         self._sync_wants = injected_parameters(self.sync) if self.sync else ()
         self._async_wants = injected_parameters(self.async_) if self.async_ else ()
 
-    def call(self, value: Any, scope: "Scope") -> Any:
+    def call(self, value: Any, scope: Supplier) -> Any:
         if self.sync is None:
-            raise TypeError(
-                f"{scope.node.name!r} needs the async function {name_of(self.target)}. Use ainvoke or astream."
-            )
+            raise TypeError(f"{name_of(self.target)!r} is an async function, so use ainvoke or astream.")
         if self._sync_wants:
             return self.sync(value, **scope.arguments(self._sync_wants))
         return self.sync(value)
 
-    def acall(self, value: Any, scope: "Scope") -> Awaitable[Any]:
+    def acall(self, value: Any, scope: Supplier) -> Awaitable[Any]:
         if self.async_ is None:
             return in_thread(self.call, value, scope)
         if self._async_wants:

@@ -1,7 +1,7 @@
 """What a run has yet to do, and how one step leads to the next. No I/O and no user code."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from stepwell.channels.messages import random_id
@@ -75,6 +75,10 @@ class Task:
             return ()
         return tuple(i for i in self.interrupts if i.id not in self.answers and i.id not in answered)
 
+    def withdraw(self, questions: Collection[str]) -> None:
+        self.answers = {key: answer for key, answer in self.answers.items() if key not in questions}
+        self.answers_changed = True
+
     def routes(self) -> list[Any]:
         return [list(self.goto), list(self.routed), self.handled]
 
@@ -83,7 +87,7 @@ class Task:
         self.done = True
 
     def row(self) -> list[Any]:
-        row = [self.id, self.node.name, self.by]
+        row: list[Any] = [self.id, self.node.name, self.by]
         if send := self.send:
             row.append(send.arg)
             if send.timeout is not None:

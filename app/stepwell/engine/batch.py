@@ -53,6 +53,8 @@ class Batch(Generic[Job]):
 
     async def run(self, attend: Callable[[], Work[None]] | None = None) -> None:
         """Wait for the jobs, awaiting `attend` whenever there is news and some are still running."""
+        if not self.left:
+            return
         try:
             if self._blocking and attend is None:
                 self._lanes = self._starting = 1

@@ -15,6 +15,7 @@ from stepwell.engine.batch import MAX_THREADS
 from stepwell.engine.concurrency import finish, pool
 from stepwell.engine.policies import supervise
 from stepwell.engine.program import Node
+from stepwell.engine.recorder import RETURN
 from stepwell.engine.scope import Scope, combined
 from stepwell.errors import GraphInterrupt
 
@@ -110,7 +111,7 @@ async def _call(scope: Scope, arguments: Any) -> Any:
             await run.recorder.flush(scope.blocking)
     run.emit("updates", {node.name: result})
     if run.reports_tasks:
-        events.ended(run, scope.id, node.name, result)
+        events.ended(run, scope.id, node.name, {RETURN: result})
     return result
 
 

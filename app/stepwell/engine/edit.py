@@ -88,9 +88,11 @@ def _forget_progress(agenda: Agenda, keep_ids: set[str | None]) -> None:
 async def _sibling_recorder(run: Run, saved: CheckpointTuple | None) -> Recorder:
     if saved is None:
         raise InvalidUpdateError("There is no checkpoint to copy.")
-    parent = saved.parent_config and await Reader.of(run).get(run.ns, saved.parent_config[CONF]["checkpoint_id"])
+    parent = None
+    if saved.parent_config:
+        parent = await Reader.of(run).get(run.ns, saved.parent_config[CONF]["checkpoint_id"])
     run.state.changed = set(run.state.stored)
-    return Recorder(run.settings, run.program.layout, run.ns, parent or None, saved.metadata.get("parents", {}))
+    return Recorder(run.settings, run.program.layout, run.ns, parent, saved.metadata.get("parents", {}))
 
 
 def _new_input(run: Run, value: Any) -> None:
@@ -176,13 +178,7 @@ def _last_node(run: Run) -> Node:
 
 def _reroute(agenda: Agenda, acts: list[Task]) -> None:
     """Plan the step again from nodes that are not waiting in it. A target that is chosen again keeps its task."""
-    for act in acts[:]:
-        if siblings := [task for task in agenda.tasks if task.done and task.node is act.node]:
-            if act.node.name not in agenda.last:
-                for task in siblings:
-                    task.routed = act.routed if task is siblings[0] else ()
-                siblings[0].goto = [*siblings[0].goto, *act.goto]
-                acts.remove(act)
+    acts = [act for act in acts if not _reroute_finished(agenda, act)]
     if not acts:
         return
     names = [act.node.name for act in acts]
@@ -204,6 +200,17 @@ def _reroute(agenda: Agenda, acts: list[Task]) -> None:
     # A finished task has had its effect, so what follows it still runs.
     agenda.arrange([*agenda.tasks, *(task for task in reusable if task.done and not task.by)])
     agenda.last = names
+
+
+def _reroute_finished(agenda: Agenda, act: Task) -> bool:
+    """If the node has finished in the unfinished step, decide its routes again there."""
+    siblings = [task for task in agenda.tasks if task.done and task.node is act.node]
+    if not siblings or act.node.name in agenda.last:
+        return False
+    for task in siblings:
+        task.routed = ()
+    siblings[0].goto, siblings[0].routed = [*siblings[0].goto, *act.goto], act.routed
+    return True
 
 
 async def _withdraw_from_ancestors(run: Run, recorder: Recorder, ended: set[str]) -> None:

@@ -20,22 +20,24 @@ _MODE_OF = {"checkpoint": "checkpoints", "task": "tasks", "task_result": "tasks"
 
 
 def _view(run: "Run", stream: "Stream") -> View:
-    return stream.view if stream.view and stream.ns == run.path else run.program.shown
+    """A subgraph shows its callers only its output keys."""
+    return stream.view or run.program.shown if stream.ns == run.path else run.output_view
 
 
 def values(
     run: "Run", written: Any = None, interrupts: tuple[Interrupt, ...] = (), state: dict[str, Any] | None = None
 ) -> None:
-    """Show the state, or `state` in its place, to each stream that sees one of the `written` keys, if those are given."""
+    """Show the state, or `state` in its place. Given the `written` keys, only to streams that see one of them."""
+    exact = state is None and not interrupts and not run.agenda.amendments and not run.program.layout.untracked
     for stream in run.streams:
         view = _view(run, stream)
         if "values" in stream.modes and (written is None or view.sees(written)):
-            exact = state is None and not interrupts and not run.agenda.amendments and not run.program.layout.untracked
             picked = view.pick(run.state.values if state is None else state)
-            shown = view.typed(picked) if stream.typed else picked
-            stream.listener.values(
-                run.path, shown, interrupts, run.recorder.stored_id if exact and run.recorder else None
-            )
+            if picked is None and written is None and not interrupts:
+                continue
+            stored = exact and (view.whole or view is run.program.shown)
+            checkpoint_id = run.recorder.stored_id if stored and run.recorder else None
+            stream.listener.values(run.path, view.typed(picked) if stream.typed else picked, interrupts, checkpoint_id)
 
 
 def update(run: "Run", name: str, writes: Sequence[Write], cached: bool) -> None:
@@ -48,9 +50,15 @@ def update(run: "Run", name: str, writes: Sequence[Write], cached: bool) -> None
 
 
 def _report(run: "Run", kind: str, step: int, payload: dict[str, Any]) -> None:
-    run.emit(_MODE_OF[kind], payload)
-    if "debug" in run.modes:
-        run.emit("debug", {"step": step, "timestamp": datetime.now(UTC).isoformat(), "type": kind, "payload": payload})
+    for stream in () if run.root.closed else run.streams:
+        shown = payload
+        if stream.typed and kind == "checkpoint":
+            shown = payload | {"values": run.program.shown.typed(payload["values"])}
+        if _MODE_OF[kind] in stream.modes:
+            stream.listener.chunk(_MODE_OF[kind], run.path, shown)
+        if "debug" in stream.modes:
+            entry = {"step": step, "timestamp": datetime.now(UTC).isoformat(), "type": kind, "payload": shown}
+            stream.listener.chunk("debug", run.path, entry)
 
 
 def started(run: "Run", id: str, name: str, value: Any, triggers: tuple[str, ...], own: Any = None) -> None:
@@ -102,7 +110,8 @@ def task_finished(run: "Run", task: Task, replayed: bool = False) -> None:
     if "updates" in run.modes:
         update(run, name, task.writes, replayed or task.cached)
     if run.reports_tasks and not replayed:
-        ended(run, _handler_id(task) if handler else task.id, name, as_result(task.writes, run.program.shown.root))
+        writes = [write for write in task.writes if write[0] in run.program.shown.keys]
+        ended(run, _handler_id(task) if handler else task.id, name, as_result(writes, None))
 
 
 def task_stopped(run: "Run", task: Task) -> None:
@@ -118,21 +127,24 @@ def checkpoint(run: "Run") -> None:
     recorder = run.recorder
     if recorder is None or recorder.id is None or not ("checkpoints" in run.modes or "debug" in run.modes):
         return
-    tasks = [task for task in run.agenda.tasks if not task.settled]
+    tasks = sorted((task for task in run.agenda.tasks if not task.settled), key=lambda task: task.send is None)
     payload = {
         "config": recorder.config(recorder.id),
         "parent_config": recorder.config(recorder.parent_id) if recorder.parent_id else None,
         "values": run.program.shown.pick(run.state.values),
         "metadata": {key: recorder.metadata[key] for key in ("source", "step", "parents")},
         "next": [task.node.name for task in tasks],
-        "tasks": [
-            {"id": task.id, "name": task.node.name, "interrupts": (), "state": _subgraph_config(run, task)}
-            for task in tasks
-        ],
+        "tasks": [_planned(run, task) for task in tasks],
     }
     _report(run, "checkpoint", recorder.metadata["step"], payload)
 
 
-def _subgraph_config(run: "Run", task: Task) -> dict[str, Any] | None:
+def _planned(run: "Run", task: Task) -> dict[str, Any]:
     ns = run.graph.subgraph_ns(task, run.ns)
-    return None if ns is None else {CONF: {"thread_id": run.settings.thread_id, "checkpoint_ns": ns}}
+    state = None if ns is None else {CONF: {"thread_id": run.settings.thread_id, "checkpoint_ns": ns}}
+    entry: dict[str, Any] = {"id": task.id, "name": task.node.name, "state": state}
+    if task.error:
+        return entry | {"error": task.error}
+    if task.done and task.writes:
+        entry["result"] = as_result(task.writes, run.program.shown.root)
+    return entry | {"interrupts": tuple(map(_question, task.interrupts))}

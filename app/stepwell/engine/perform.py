@@ -5,11 +5,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from langchain_core.runnables import Runnable
+
 from stepwell.constants import END, START
 from stepwell.engine import events
 from stepwell.engine.action import name_of
-from stepwell.engine.agenda import Task
-from stepwell.engine.policies import supervise
+from stepwell.engine.agenda import Task, digest
+from stepwell.engine.policies import supervise, traced
 from stepwell.engine.program import Router, Target
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import Write
@@ -23,7 +25,7 @@ from stepwell.errors import (
     ParentCommand,
     is_invalid_resume,
 )
-from stepwell.types import Send, TimeoutPolicy
+from stepwell.types import Interrupt, Send, TimeoutPolicy
 
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 Outcome = tuple[list[Write], Any, Any]
 """A task's writes, its `goto` targets and its routers' targets."""
 
+_NO_ID = Interrupt(None).id
 _HANDLING = "handling"
 """The branch under which a task remembers the error that its paused handler is dealing with."""
 
@@ -52,7 +55,7 @@ async def perform(run: "Run", task: Task, blocking: bool) -> bool:
     except (Exception, asyncio.CancelledError) as error:
         return _stop(task, _blame(error, node.name, blocking))
     task.done = True
-    if run.modes and node.action:
+    if run.modes and node.action and not run.root.closed:
         events.task_finished(run, task)
     return True
 
@@ -69,24 +72,31 @@ def _blame(error: BaseException, name: str, blocking: bool) -> BaseException:
 
 
 def _stop(task: Task, error: BaseException) -> bool:
-    task.stopped = error
-    if not isinstance(error, GraphBubbleUp):
+    if isinstance(error, GraphInterrupt):
+        # One that was raised by hand has no id yet, and is asked again whatever the answer.
+        task.interrupts = [replace(i, id=digest(task.id)) if i.id == _NO_ID else i for i in error.interrupts]
+        error = GraphInterrupt(tuple(task.interrupts))
+        if repeated := task.answers.keys() & {i.id for i in task.interrupts}:
+            task.withdraw(repeated)
+    elif not isinstance(error, GraphBubbleUp):
         error.add_note(f"During task with name {task.node.name!r} and id {task.id!r}")
+    task.stopped = error
     return isinstance(error, GraphInterrupt | GraphDrained)
 
 
 async def attempt(scope: Scope, value: Any) -> Outcome:
     run, node, action = scope.run, scope.node, scope.node.action
     assert action is not None
-    if run.taps:
-        for tap in run.taps:
-            tap.node_started(value)
-    writes = None
+    for tap in run.taps:
+        tap.node_started(value)
+    writes: list[Write] | None = None
     try:
         if action.graph is not None:
             result, writes = await run.call_subgraph(action.graph, value, scope)
         else:
             result = action.call(value, scope) if scope.blocking else await action.acall(value, scope)
+            if type(result) is not dict and Runnable in type(result).__mro__:
+                result = result.invoke(value) if scope.blocking else await result.ainvoke(value)
     except BaseException as error:
         if scope.calls:
             await scope.calls.join(error)
@@ -97,10 +107,9 @@ async def attempt(scope: Scope, value: Any) -> Outcome:
         await scope.calls.join(None)
     try:
         writes, goto = (writes, ()) if writes is not None else effects_of(result, run.program, node.name)
-    finally:
-        if run.taps:
-            for tap in run.taps:
-                tap.node_finished(result, run.path, scope.metadata)
+    finally:  # Messages that are handed to the parent graph are streamed too.
+        for tap in run.taps:
+            tap.node_finished(result, run.path, scope.metadata)
     if scope.pushed:
         writes = [*(write for write in scope.pushed if write[0] in run.program.layout.channels), *writes]
     scope.result = result
@@ -120,12 +129,28 @@ async def route(scope: Scope, writes: Any) -> list[Target]:
     targets: list[Target] = []
     for router in node.routers:
         state = router.view.read(values, run)
-        choice = router.action.call(state, scope) if scope.blocking else await router.action.acall(state, scope)
+        if run.span:
+            choice = await _traced_choice(scope, router, state)
+        else:
+            choice = router.action.call(state, scope) if scope.blocking else await router.action.acall(state, scope)
         if type(choice) is str and (target := router.direct.get(choice)):
             targets.append(target)
         else:
             targets += _targets(run, router, choice, node.name)
     return targets
+
+
+async def _traced_choice(scope: Scope, router: Router, state: Any) -> Any:
+    async def choose(scope: Scope, state: Any) -> Any:
+        scope.result = router.action.call(state, scope) if scope.blocking else await router.action.acall(state, scope)
+        return scope.result
+
+    outer = scope.result, scope.span
+    try:
+        return await traced(scope, name_of(router.action.target), state, choose)
+    finally:
+        scope.result, scope.span = outer
+        scope.forget_config()
 
 
 def _targets(run: "Run", router: Router, choice: Any, source: str) -> list[Target]:

@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from stepwell.constants import CONF
@@ -15,7 +16,7 @@ from stepwell.engine.scope import Scope
 from stepwell.engine.state import detach
 from stepwell.engine.tracing import Observer, Span
 from stepwell.errors import GraphBubbleUp, NodeTimeoutError, is_invalid_resume
-from stepwell.types import RetryPolicy, TimeoutPolicy
+from stepwell.types import RetryPolicy, TimeoutPolicy, TracePolicy
 
 logger = logging.getLogger("stepwell.engine")
 
@@ -45,12 +46,17 @@ async def supervise(scope: Scope, node: Node, value: Any, attempt: Attempt) -> A
 
 
 async def _retrying(first: Scope, node: Node, value: Any, attempt: Attempt) -> Any:
+    if node.timeout:
+        attempt = partial(_timed, node.timeout, attempt)
     first.started_at, count = time.time(), 1
     while True:
         scope = first.again(count)
         scope.enter()
         try:
-            return await _traced(scope, node, detach(value) if node.retry else value, attempt)
+            given = detach(value) if node.retry else value
+            if scope.run.span:
+                return await traced(scope, node.name, given, attempt, node.trace)
+            return await attempt(scope, given)
         except Exception as error:
             policy = next((policy for policy in node.retry if _matches(policy, error)), None)
             if policy is None or count >= policy.max_attempts or scope.run.root.closed:
@@ -71,27 +77,24 @@ def _matches(policy: RetryPolicy, error: Exception) -> bool:
     return bool(rule(error)) if callable(rule) else isinstance(error, tuple(rule))
 
 
-async def _traced(scope: Scope, node: Node, value: Any, attempt: Attempt) -> Any:
-    run = scope.run
-    if run.span is None:
-        return await (_timed(scope, node.timeout, value, attempt) if node.timeout else attempt(scope, value))
-    callbacks = (scope.span or run.span).child(f"graph:step:{run.step}")
+async def traced(scope: Scope, name: str, value: Any, attempt: Attempt, policy: TracePolicy | None = None) -> Any:
+    run, policy = scope.run, policy or TracePolicy()
+    assert run.span is not None
+    callbacks = scope.span.child() if scope.span else run.span.child(f"graph:step:{run.step}")
     config = {"callbacks": callbacks, "metadata": scope.metadata(), CONF: {}}
-    inputs = _shown(node.trace and node.trace.process_inputs, value)
-    span = scope.span = await Span.start(config, node.name, inputs, scope.blocking)
+    inputs = policy.process_inputs(value) if policy.process_inputs else value
+    span = scope.span = await Span.start(config, name, inputs, scope.blocking)
+    scope.forget_config()
     try:
-        outcome = await (_timed(scope, node.timeout, value, attempt) if node.timeout else attempt(scope, value))
+        outcome = await attempt(scope, value)
     except BaseException as error:
         await span.fail(error)
         raise
-    output = _shown(node.trace and node.trace.process_outputs, scope.result)
-    await span.stream(output)
+    output = policy.process_outputs(scope.result) if policy.process_outputs else scope.result
+    if name == scope.node.name:
+        await span.stream(output)
     await span.end(output)
     return outcome
-
-
-def _shown(process: Callable[[Any], Any] | None, payload: Any) -> Any:
-    return process(payload) if process else payload
 
 
 class _Watch(Observer):
@@ -107,12 +110,14 @@ class _Watch(Observer):
     on_tool_start = on_tool_end = on_chain_start = on_chain_end = on_retriever_end = on_custom_event = _heard
 
 
-async def _timed(scope: Scope, policy: TimeoutPolicy, value: Any, attempt: Attempt) -> Any:
+async def _timed(policy: TimeoutPolicy, attempt: Attempt, scope: Scope, value: Any) -> Any:
     if scope.blocking or not (scope.node.action and scope.node.action.async_):
         raise ValueError(f"{scope.node.name!r} has a timeout, which needs an async function and the async API.")
     loop = asyncio.get_running_loop()
     run_limit, idle_limit = policy.seconds()
     began = heard = loop.time()
+    timer: asyncio.TimerHandle
+    kind: Literal["run", "idle"]
 
     def beat() -> None:
         nonlocal heard

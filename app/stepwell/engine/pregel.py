@@ -24,13 +24,14 @@ if TYPE_CHECKING:
     from stepwell.cache.base import BaseCache
     from stepwell.store.base import BaseStore
 
+T = TypeVar("T")
 StateT = TypeVar("StateT", default=Any)
 ContextT = TypeVar("ContextT", default=None)
 InputT = TypeVar("InputT", default=StateT)
 OutputT = TypeVar("OutputT", default=StateT)
 
 AnyGraph: TypeAlias = "Pregel[Any, Any, Any, Any]"
-Input: TypeAlias = InputT | Mapping[str, Any] | Command[Any] | None
+Input: TypeAlias = T | Mapping[str, Any] | Command[Any] | None
 Breakpoints: TypeAlias = All | Sequence[str] | None
 
 
@@ -92,6 +93,11 @@ class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT,
         return self.program.nodes
 
     @property
+    def output_channels(self) -> str | list[str]:
+        """The keys that `invoke` returns, or the one key whose bare value it returns."""
+        return self.program.output.root or list(self.program.output.keys)
+
+    @property
     def has_settings(self) -> bool:
         """Whether, as a subgraph, it may run with anything other than its parent's settings."""
         return bool(self.config) or self.checkpointer is False or self.store is not None or self.cache is not None
@@ -103,9 +109,8 @@ class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT,
         return twin
 
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Self:
-        return self.copy(
-            {"config": {key: value for key, value in merge(self.config, config, kwargs).items() if value or value == 0}}
-        )
+        merged = merge(self.config, config, kwargs)
+        return self.copy({"config": {key: value for key, value in merged.items() if value not in ({}, [])}})
 
     def _prepare(self, config: Any, options: Mapping[str, Any], blocking: bool, host: Host | None = None) -> Run:
         merged, limit, parent = resolve(self, config, host)
@@ -201,7 +206,7 @@ class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT,
         self, value: Any, config: Any, version: str, options: Mapping[str, Any], blocking: bool
     ) -> tuple[Any, Buffer]:
         run = self._prepare(config, options, blocking)
-        modes = options.get("stream_mode") or ("values" if run.parent is not None else self.stream_mode)
+        modes = options.get("stream_mode") or self.stream_mode
         buffer = self._listen(run, modes, options, version, Signal(blocking))
         return run.execute(value), buffer
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+
 from stepwell.constants import END, START
-from stepwell.engine.action import Action
+from stepwell.engine.action import Action, Standalone
 from stepwell.engine.state import Layout, View
 from stepwell.errors import UnknownNodeError
 from stepwell.types import CachePolicy, RetryPolicy, Send, TimeoutPolicy, TracePolicy
@@ -36,6 +38,7 @@ class Node:
     action: Action | None = None
     """None for START, and for a node that a saved thread names but the graph no longer has."""
     view: View = field(default_factory=View)
+    position: int = 0
     edges: Sequence[str] = ()
     routers: Sequence[Router] = ()
     joins: Sequence[Join] = ()
@@ -62,6 +65,13 @@ class Node:
             actions.append(self.action)
         self.sync = self.plain and bool(actions) and not any(action.async_ for action in actions)
         return self
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None) -> Any:
+        """Call the node's own function, without its edges or policies, as a unit test might."""
+        return self.action.call(input, Standalone(config)) if self.action else input
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None) -> Any:
+        return await self.action.acall(input, Standalone(config)) if self.action else input
 
 
 @dataclass(frozen=True, slots=True)

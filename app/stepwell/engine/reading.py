@@ -85,6 +85,8 @@ def _snapshot(graph: "AnyGraph", saved: CheckpointTuple, pending: bool, answered
     agenda.load(checkpoint)
     load_pending(agenda, saved, amendments=pending)
     tasks = [task for task in agenda.tasks if not task.settled]
+    if len(tasks) > 1:  # Sends first, then the others in the order that their nodes were added.
+        tasks.sort(key=lambda task: -1 if task.send else task.node.position)
     values, waiting, failure = state.values, tasks, None
     if pending:
         try:
@@ -95,7 +97,8 @@ def _snapshot(graph: "AnyGraph", saved: CheckpointTuple, pending: bool, answered
     configurable = saved.config[CONF]
     thread_id, ns = configurable["thread_id"], configurable.get("checkpoint_ns", "")
     parents = saved.metadata.get("parents")
-    shown = tuple(_task(graph, task, address(thread_id, ns), pending, answered, failure) for task in tasks)
+    over = not pending and all(task.saved for task in tasks)
+    shown = tuple(_task(graph, task, address(thread_id, ns), pending, answered, failure, over) for task in tasks)
     parent_id = saved.parent_config[CONF]["checkpoint_id"] if saved.parent_config else None
     snapshot = StateSnapshot(
         program.shown.pick(values),
@@ -117,8 +120,9 @@ def _with_pending(state: State, agenda: Agenda) -> dict[str, Any]:
 
 
 def _task(
-    graph: "AnyGraph", task: Task, where: RunnableConfig, pending: bool, answered: Any, failure: Any
+    graph: "AnyGraph", task: Task, where: RunnableConfig, pending: bool, answered: Any, failure: Any, over: bool
 ) -> PregelTask:
+    """A step that is `over` lists the questions that were asked in it. Any other lists only those still open."""
     finished = task.done or (task.saved and (task.node.name != START or not pending))
     inner_ns = graph.subgraph_ns(task, where[CONF]["checkpoint_ns"])
     return PregelTask(
@@ -126,7 +130,7 @@ def _task(
         task.node.name,
         task.path,
         (failure if task.writes else None) if finished and pending else task.error,
-        tuple(task.interrupts) if finished and not pending else task.open_questions(answered),
+        tuple(task.interrupts) if over else task.open_questions(answered),
         None if inner_ns is None else address(where[CONF]["thread_id"], inner_ns),
         as_result(task.writes, graph.program.shown.root) if finished else None,
     )

@@ -21,6 +21,8 @@ from stepwell.types import Send
 ROUTES = "__routes__"
 """The write that says a task has finished, and what it chose to run next."""
 NO_WRITES = "__no_writes__"
+GOTO = "__goto__"
+"""Where a Command that is a thread's first input goes, beside START's own edges."""
 RETURN = "__return__"
 """The result of a branch, filed under `task id/branch`."""
 CALLER = "00000000-0000-0000-0000-000000000000"
@@ -59,6 +61,8 @@ def load_pending(agenda: Agenda, saved: CheckpointTuple, amendments: bool) -> No
         elif key == ROUTES:
             task.finish_with(value)
             task.saved = True
+        elif key == GOTO:
+            task.goto = value
         elif key == RETURN:
             vars(task).setdefault("returns", {})[task_id.partition("/")[2]] = value
         elif key == INTERRUPT:
@@ -83,7 +87,9 @@ class Recorder:
     ) -> None:
         assert settings.saver is not None
         self.id: str | None = start.checkpoint["id"] if start else None
-        self.parent_id: str | None = start and start.parent_config and start.parent_config[CONF]["checkpoint_id"]  # type: ignore[assignment]
+        self.parent_id: str | None = None
+        if start and start.parent_config:
+            self.parent_id = start.parent_config[CONF]["checkpoint_id"]
         self.metadata: CheckpointMetadata = start.metadata if start else {}
         self.parents = parents
         self._common = settings.checkpoint_metadata()
@@ -117,9 +123,9 @@ class Recorder:
 
     def checkpoint(self, state: State, agenda: Agenda, source: str, step: int, finished: Sequence[Task] = ()) -> None:
         """Add a checkpoint. `finished` are the tasks of the step that it concludes."""
-        checkpoint = {"v": 1, "id": new_checkpoint_id(self.id), "channel_values": state.stored}
+        checkpoint: Checkpoint = {"v": 1, "id": new_checkpoint_id(self.id), "channel_values": state.stored}
         if source == "fork":
-            agenda.since = cast("str", checkpoint["id"])
+            agenda.since = checkpoint["id"]
         agenda.dump(checkpoint)
         if source != "loop" and (settled := {t.id: self._routes(t) for t in agenda.tasks if t.settled}):
             checkpoint["settled"] = settled
@@ -133,7 +139,7 @@ class Recorder:
             suspects = [task for task in finished if not _storable([self._writes(task), self._routes(task)])]
             culprits = " and ".join(dict.fromkeys(map(_who, suspects or finished))) or "the update"
             raise TypeError(f"{error} It came from {culprits}.") from error
-        self.parent_id, self.id, self.metadata = self.id, cast("str", checkpoint["id"]), metadata
+        self.parent_id, self.id, self.metadata = self.id, checkpoint["id"], metadata
         state.changed = set()
 
     def _writes(self, task: Task) -> Sequence[Write]:
@@ -166,7 +172,8 @@ class Recorder:
 
     def input(self, task: Task) -> None:
         """Keep the input while the routers of START run."""
-        self._put(task.id, self._writes(task) or [(NO_WRITES, None)], _who(task))
+        writes = [*(self._writes(task) or [(NO_WRITES, None)]), *([(GOTO, list(task.goto))] if task.goto else [])]
+        self._put(task.id, writes, _who(task))
         task.saved = True
 
     def stopped(self, task: Task) -> None:

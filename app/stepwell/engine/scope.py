@@ -101,7 +101,7 @@ class Scope(TaskScope):
         """The namespace of the next graph that this scope calls."""
         ns = self.ns
         if self.branch and self.node is self.task.node:
-            ns += f"|{int(self.branch[:12], 16)}"
+            ns += f"|0{int(self.branch[:12], 16)}"
         self._subgraphs += 1
         return ns if self._subgraphs == 1 else f"{ns}|{self._subgraphs - 1}"
 
@@ -139,6 +139,10 @@ class Scope(TaskScope):
             config.pop("run_id", None)
             self._config = cast("RunnableConfig", config)
         return self._config
+
+    def forget_config(self) -> None:
+        """Build it again when it is next needed, since its callbacks follow the span."""
+        self._config = None
 
     @property
     def runtime(self) -> Runtime[Any]:
@@ -196,8 +200,7 @@ class Scope(TaskScope):
         try:
             return check(detach(holder.answers[question]))
         except Exception as error:
-            holder.answers = {key: answer for key, answer in holder.answers.items() if key != question}
-            holder.answers_changed = True
+            holder.withdraw([question])
             mark_invalid_resume(error)
             raise
 
@@ -224,12 +227,12 @@ def running() -> Scope:
 
 
 def ask(value: Any, *, check: Callable[[Any], T], response_schema: Any = None) -> T:
-    """`interrupt`, returning `check(answer)`. If `check` raises, the answer is withdrawn and the question stays open."""
+    """`interrupt`, returning `check(answer)`. If `check` raises, the question stays open."""
     return running().ask(value, check, response_schema)
 
 
 def read_state() -> Any:
-    """The state at the start of this step, as the running node would be given it if it had not been sent an argument."""
+    """The state at the start of this step, even in a node that was sent an argument instead."""
     scope = running()
     return scope.task.node.view.read(scope.run.state.values, scope.run)
 

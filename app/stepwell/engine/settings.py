@@ -151,6 +151,7 @@ def resolve(
         config[CONF], parent = merge(graph.config, given)[CONF], None
         for key in (SCOPE, "checkpoint_ns", "checkpoint_map"):
             config[CONF].pop(key, None)
+        config["metadata"].pop("run_id", None)  # Or a second call in the same run would count as a repeat.
     return config, _limit(graph, given if "recursion_limit" in given else ambient, parent, host), parent
 
 

@@ -1,8 +1,9 @@
 """How a run begins: which checkpoint it continues from, and what its input does there."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
 from stepwell.checkpoint.base import CheckpointTuple
@@ -14,7 +15,7 @@ from stepwell.engine.recorder import AGENDA, Recorder, load_pending
 from stepwell.engine.state import State
 from stepwell.engine.writes import command_writes, input_writes, targets_of
 from stepwell.errors import AmbiguousResumeError, EmptyInputError, UnknownInterruptError
-from stepwell.types import Command
+from stepwell.types import Command, Interrupt
 
 if TYPE_CHECKING:
     from stepwell.engine.run import Run
@@ -32,6 +33,8 @@ class Travel:
     """By namespace, the checkpoints on the way to the subgraph checkpoint that the config names."""
     target: str = ""
     """The namespace of that subgraph."""
+    asked_there: Sequence[Interrupt] = ()
+    """What was asked at the subgraph's checkpoint."""
     questions: set[str] = field(default_factory=set)
     """The old interrupts that are being answered anew."""
     visited: set[str] = field(default_factory=set)
@@ -59,7 +62,7 @@ async def begin(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -
         run_id = run.settings.config["metadata"].get("run_id")
         repeated = saved is not None and run_id is not None and saved.metadata.get("run_id") == str(run_id)
         continues = value is None or (repeated and not past and not isinstance(value, Command))
-    if continues or isinstance(value, Command):
+    if continues or (isinstance(value, Command) and (saved or value.resume is not MISSING)):
         _continue(run, saved, past, None if continues else value)
         if run.parent is not None and run.agenda.unfinished() == (START,):
             _give_input(run, run.agenda.tasks[0], value)
@@ -85,7 +88,7 @@ def restore(run: "Run", saved: CheckpointTuple | None, past: bool) -> None:
         run.state.apply([write for write in run.agenda.amendments if write[0] in layout.channels])
     if settings.saver is not None:
         parents = parent.run.lineage() if parent is not None else saved.metadata.get("parents", {}) if saved else {}
-        run.recorder = Recorder(settings, layout, run.ns, saved, parents, parent and parent.run.recorder)
+        run.recorder = Recorder(settings, layout, run.ns, saved, parents, parent.run.recorder if parent else None)
 
 
 async def _find_root(run: "Run") -> tuple[CheckpointTuple | None, bool]:
@@ -93,7 +96,7 @@ async def _find_root(run: "Run") -> tuple[CheckpointTuple | None, bool]:
     wanted, ns = configurable.get("checkpoint_id"), configurable.get("checkpoint_ns") or ""
     saved, past = await reader.locate(ns if wanted else "", wanted)
     if saved and wanted and ns:
-        travel = Travel(pins={**saved.metadata["parents"], ns: str(wanted)}, target=ns)
+        travel = Travel(pins={**saved.metadata["parents"], ns: str(wanted)}, target=ns, asked_there=_asked_at(saved))
         inner_past = past
         saved, past = await reader.locate("", None)
         if saved is None or not any(travel.leads_through(task) for task in _tasks_of(run, saved)):
@@ -104,6 +107,10 @@ async def _find_root(run: "Run") -> tuple[CheckpointTuple | None, bool]:
         run.travel = run.travel or Travel()
         run.travel.origin = saved.checkpoint["id"]
     return saved, past
+
+
+def _asked_at(saved: CheckpointTuple) -> list[Interrupt]:
+    return [asked for _, key, value in saved.pending_writes or () if key == INTERRUPT for asked in value or ()]
 
 
 def _tasks_of(run: "Run", saved: CheckpointTuple) -> list[Task]:
@@ -126,12 +133,15 @@ async def _find_nested(run: "Run") -> tuple[CheckpointTuple | None, bool]:
             return (await reader.locate(run.ns, travel.pins[run.ns]))[0], True
         if travel.questions and parent.task.resumed:
             for saved in await reader.history(run.ns):
-                asked = (i.id for _, key, value in saved.pending_writes or () if key == INTERRUPT for i in value or ())
-                if not travel.questions.isdisjoint(asked):
+                if any(asked.id in travel.questions for asked in _asked_at(saved)):
                     return saved, True
         if lasting and travel.origin:
             return next(iter(await reader.history(run.ns, before=travel.origin, limit=1)), None), False
     latest = await reader.get(run.ns)
+    if latest and lasting and latest.checkpoint.get("caller") != run.call_ns and parent.task.interrupts:
+        # Parallel tasks share this namespace, and another has written to it since this one paused.
+        mine = (saved for saved in await reader.history(run.ns) if saved.checkpoint.get("caller") == run.call_ns)
+        return next(mine, latest), False
     return (None if latest and not lasting and _is_stale(run, latest, False) else latest), False
 
 
@@ -147,14 +157,15 @@ def _start_over(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -
         raise EmptyInputError("A subgraph was given no input, and has no saved run to continue.")
     task = agenda.task(START, BY_EDGE)
     _give_input(run, task, value)
-    agenda.tasks, agenda.deferred, agenda.since, agenda.amendments = [task], {}, None, ()
+    agenda.tasks, agenda.since, agenda.amendments = [task], None, ()
+    agenda.deferred = {name: by for name, by in agenda.deferred.items() if name in run.program.nodes}
     if run.parent is not None and run.graph.checkpointer is True:
         agenda.caller = run.call_ns
     if own_writes:
         run.state.start_tracking(own_writes)
     if recorder:
         recorder.checkpoint(run.state, agenda, "input", run.step)
-        if run.parent is None and (task.node.routers or recorder.due or run.buffer):
+        if run.parent is None and (task.node.routers or task.goto or recorder.due or run.buffer):
             recorder.input(task)
         events.checkpoint(run)
     run.step += 1
@@ -163,7 +174,12 @@ def _start_over(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -
 def _give_input(run: "Run", task: Task, value: Any) -> None:
     """A subgraph's input is not saved, because its parent would give it again."""
     is_root = run.parent is None
-    task.writes = input_writes(value, run.program, run.settings.config[CONF].get("run_id") if is_root else None)
+    run_id = run.settings.config[CONF].get("run_id") if is_root else None
+    if isinstance(value, Command):
+        task.writes = command_writes(value, run.program, run_id)
+        task.goto = run.program.check_targets(targets_of(value.goto), "The input Command")
+    else:
+        task.writes = input_writes(value, run.program, run_id)
     task.saved = not is_root
 
 
@@ -172,8 +188,8 @@ def _continue(run: "Run", saved: CheckpointTuple | None, past: bool, command: Co
     resume = command.resume if command else MISSING
     if saved is None and resume is not MISSING and run.recorder is None:
         raise RuntimeError("Command(resume=...) needs a checkpointer, to find the paused run in.")
-    if saved is None and not (command and (command.update is not None or command.goto)):
-        raise EmptyInputError("There is no input, and this thread has no saved run to continue.")
+    if saved is None:
+        raise EmptyInputError("This thread has no saved run to continue. Start one by passing input.")
     ends = command is not None and command.goto in (END, [END], (END,))
     if not ends or resume is not MISSING:
         agenda.check_nodes()
@@ -182,7 +198,7 @@ def _continue(run: "Run", saved: CheckpointTuple | None, past: bool, command: Co
         _turn_back(run, travel, resume)
     answered = _bind_answers(run, resume) if resume is not MISSING and run.parent is None else []
     amended = command is not None and _amend(run, command, ends and resume is MISSING)
-    _record(run, "fork" if forks else "input" if saved is None else None, answered, amended)
+    _record(run, forks, answered, amended)
     run.resuming, run.shown = True, run.state.values
     if run.modes:
         events.values(run)
@@ -199,10 +215,14 @@ def _turn_back(run: "Run", travel: Travel, resume: Any) -> None:
     tasks. Otherwise all of it is done afresh.
     """
     agenda = run.agenda
-    if run.parent is None and resume is not MISSING and (is_answer_map(resume) or not travel.target):
-        travel.pins, travel.target = {}, ""
-        travel.questions = {asked.id for task in agenda.tasks for asked in task.interrupts}
-    goes_inside = any(travel.leads_through(task) for task in agenda.tasks) and not (travel.target == run.ns != "")
+    if run.parent is None and resume is not MISSING:
+        if travel.target:  # The root lists only the last thing that the subgraph asked.
+            for task in filter(travel.leads_through, agenda.tasks):
+                task.interrupts = travel.asked_there
+        old = travel.asked_there if travel.target else [asked for task in agenda.tasks for asked in task.interrupts]
+        travel.questions = {asked.id for asked in old}
+    replays_here = travel.target == run.ns != "" and not travel.questions
+    goes_inside = not replays_here and any(map(travel.leads_through, agenda.tasks))
     for task in agenda.tasks:
         if task.settled or (goes_inside and task.done and not travel.leads_through(task)):
             continue
@@ -210,7 +230,7 @@ def _turn_back(run: "Run", travel: Travel, resume: Any) -> None:
         if task.node.name != START:
             task.writes, task.goto, task.routed, task.handled, task.saved = (), (), (), False, False
         if goes_inside and travel.questions:
-            task.answers = {key: answer for key, answer in task.answers.items() if key not in travel.questions}
+            task.withdraw(list(dropwhile(lambda id: id not in travel.questions, task.answers)))  # And all since.
         else:
             task.interrupts, task.answers = (), {}
     if not goes_inside:
@@ -223,14 +243,14 @@ def _bind_answers(run: "Run", resume: Any) -> list[Task]:
     if is_answer_map(resume):
         if unknown := [key for key in resume if key not in waiting]:
             raise UnknownInterruptError(
-                f"No open interrupt has the id {unknown[0]!r}; it may have been answered already. Open: {list(waiting)}.",
+                f"Interrupt {unknown[0]!r} is not open; it may have been answered. Open: {list(waiting)}.",
                 interrupt_ids=unknown,
                 pending_ids=list(waiting),
             )
         answers = resume
     elif len(waiting) > 1:
         raise AmbiguousResumeError(
-            f"There are multiple pending interrupts, so answer by id: Command(resume={{id: value}}). Open: {list(waiting)}.",
+            f"There are multiple pending interrupts, {list(waiting)}. Answer by id: Command(resume={{id: value}}).",
             reason="ambiguous",
             pending_ids=list(waiting),
         )
@@ -263,16 +283,16 @@ def _amend(run: "Run", command: Command[Any], ends: bool) -> bool:
     return bool(writes)
 
 
-def _record(run: "Run", source: str | None, answered: list[Task], amended: bool) -> None:
+def _record(run: "Run", forks: bool, answered: list[Task], amended: bool) -> None:
     recorder, agenda = run.recorder, run.agenda
-    if source is not None:
+    assert recorder is not None
+    if forks:
         agenda.amendments = ()
-        if recorder:
-            recorder.checkpoint(run.state, agenda, source, run.step)
-            recorder.carry(agenda)
+        recorder.checkpoint(run.state, agenda, "fork", run.step)
+        recorder.carry(agenda)
         run.step += 1
-    elif recorder:
-        if amended:
-            recorder.amended(agenda)
-        for task in answered:
-            recorder.answered(task)
+        return
+    if amended:
+        recorder.amended(agenda)
+    for task in answered:
+        recorder.answered(task)

@@ -73,7 +73,7 @@ class ThreadAccess:
     def graph_at(self, ns: str) -> "AnyGraph":
         """The graph whose checkpoints are kept in a namespace."""
         graph = cast("AnyGraph", self)
-        for name in lasting_ns(ns).split("|") if ns else ():
+        for name in (part.partition(":")[0] for part in ns.split("|") if part and not part.isdigit()):
             inner = graph.subgraph_of(name)
             if inner is None:
                 raise ValueError(f"Subgraph {lasting_ns(ns)!r} not found: {name!r} is not a node with a graph in it.")

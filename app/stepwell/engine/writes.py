@@ -48,9 +48,10 @@ def command_writes(command: Command[Any], program: Program, run_id: Any = None) 
     update = command.update
     if command.graph is not None:
         raise InvalidUpdateError(f"Command(graph={command.graph!r}) names no graph that can be reached from here.")
-    if isinstance(update, list | tuple) and all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in update):
-        if program.root is None or all(key == program.root for key, _ in update):
-            return _known(update, program.layout, run_id)
+    if isinstance(update, list | tuple) and all(
+        isinstance(pair, tuple | list) and len(pair) == 2 and program.root in (None, pair[0]) for pair in update
+    ):
+        return _known(update, program.layout, run_id)
     return _known(_pairs(update, program, "A Command's update is"), program.layout, run_id)
 
 

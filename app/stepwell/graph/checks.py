@@ -38,7 +38,7 @@ def links(builder: Builder) -> Iterator[Link]:
             yield from (Link(source, target, label, True) for target, label in spec.ends.items())
 
 
-def open_ended(builder: Builder) -> list[str]:
+def _open_ended(builder: Builder) -> list[str]:
     """The nodes with a router that does not say where it may go."""
     return [name for name, branches in builder.branches.items() if any(branch.ends is None for branch in branches)]
 
@@ -61,7 +61,7 @@ def find_flaws(builder: Builder) -> Flaws:
     for source, target, _, _ in links(builder):
         forward[source].append(target)
         backward[target].append(source)
-    for source in open_ended(builder):
+    for source in _open_ended(builder):
         forward[source] += builder.nodes
         backward[END].append(source)
     reached, ending = _reachable(START, forward), _reachable(END, backward)

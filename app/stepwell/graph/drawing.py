@@ -6,7 +6,7 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.runnables.graph import Edge, Graph, Node
 
 from stepwell.constants import END, START
-from stepwell.graph.checks import Builder, Link, links, open_ended
+from stepwell.graph.checks import Builder, Link, links
 
 if TYPE_CHECKING:
     from stepwell.graph.compiled import CompiledStateGraph
@@ -44,11 +44,6 @@ def _metadata(graph: "CompiledStateGraph[Any, Any, Any, Any]", name: str) -> dic
 
 def _edges(builder: Builder) -> list[Edge]:
     found = list(links(builder))
-    entered = {link.target for link in found}
-    for source in open_ended(builder):  # Its router is what reaches the nodes that nothing else does.
-        found += [
-            Link(source, name, None, True) for name in (*builder.nodes, END) if name not in entered or name == END
-        ]
     left = {link.source for link in found}
     entered = {link.target for link in found}
     found += [Link(name, END) for name in builder.nodes if name not in left and name in entered]

@@ -5,7 +5,7 @@ from operator import or_
 from types import UnionType
 from typing import Any, NotRequired, Required, cast, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, create_model
+from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, create_model, with_config
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict, is_typeddict
 
@@ -27,8 +27,7 @@ def _portable(annotation: Any, seen: tuple[Any, ...] = ()) -> Any:
         }
         rebuilt: Any = TypedDict(annotation.__name__, marked)  # type: ignore[misc]
         rebuilt.__doc__ = annotation.__doc__
-        rebuilt.__pydantic_config__ = _LENIENT
-        return rebuilt
+        return with_config(_LENIENT)(rebuilt)
     if is_typeddict(annotation):
         return dict[str, Any]
     origin, arguments = get_origin(annotation), get_args(annotation)
@@ -54,4 +53,5 @@ def json_schema(schema: Any) -> dict[str, Any]:
 def as_model(schema: Any, name: str) -> type[BaseModel]:
     if is_model(schema):
         return cast("type[BaseModel]", schema)
-    return create_model(name, __base__=RootModel[_portable(schema)])  # type: ignore[misc]
+    root: Any = RootModel
+    return cast("type[BaseModel]", create_model(name, __base__=root[_portable(schema)]))

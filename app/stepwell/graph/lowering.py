@@ -1,5 +1,6 @@
 """Turns a builder into the program that the engine runs."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -14,11 +15,12 @@ from stepwell.types import RetryPolicy, TimeoutPolicy
 
 
 def lower(builder: Builder) -> Program:
-    layout, view = builder.schemas.layout(), cache(builder.schemas.view)
+    layout = builder.schemas.layout()
+    view: Callable[[Any], View] = cache(builder.schemas.view)
     state = view(builder.state_schema)
     nodes = {START: Node(START, view=state)}
     for name, spec in builder.nodes.items():
-        node = nodes[name] = Node(name, spec.action, view(spec.input_schema))
+        node = nodes[name] = Node(name, spec.action, view(spec.input_schema), len(nodes))
         if spec.options or builder.node_defaults:
             _configure(node, spec, builder)
         if spec.action.graph is not None:
@@ -68,7 +70,7 @@ def retry_policies(policy: Any) -> list[RetryPolicy]:
 
 def _configure(node: Node, spec: NodeSpec, builder: Builder) -> None:
     defaults: dict[str, Any] = dict(builder.node_defaults)
-    options = defaults | {key: value for key, value in spec.options.items() if value is not None}
+    options: dict[str, Any] = defaults | {key: value for key, value in spec.options.items() if value is not None}
     node.defer, node.metadata = options.get("defer", False), options.get("metadata")
     node.cache, node.trace = options.get("cache_policy"), options.get("trace_policy")
     node.retry, node.timeout = retry_policies(options.get("retry_policy")), TimeoutPolicy.coerce(options.get("timeout"))

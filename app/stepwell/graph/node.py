@@ -60,7 +60,7 @@ def declared(target: Any) -> tuple[Any, Any]:
 
 
 def signature_types(target: Any) -> tuple[Any, Any]:
-    function = target
+    function: Any = target
     if type(target) is not FunctionType:
         if isinstance(target, Runnable):
             return None, None

@@ -1,0 +1,124 @@
+"""The functional API."""
+
+import asyncio
+import threading
+
+import pytest
+
+from stepwell.cache.memory import InMemoryCache
+from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.func import entrypoint, task
+from stepwell.types import (
+    CachePolicy,
+    Command,
+    RetryPolicy,
+    interrupt,
+)
+from tests.engine.graphs import QUICK, Async, T, asks, fails, questions, wire
+
+
+def test_entrypoint_final_separates_result_from_memory():
+    @task
+    async def negate(n):
+        return -n
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(n, *, previous=None):
+        return entrypoint.final(value=[previous, await negate(n)], save=n)
+
+    assert Async().stream(flow, 4, T) == [{"negate": -4}, {"flow": [None, -4]}]
+    assert Async().invoke(flow, 5, T) == [4, -5]
+
+
+def test_finished_tasks_do_not_run_again_on_resume(run, saver):
+    calls = []
+
+    @task
+    def double(n):
+        calls.append(n)
+        return 2 * n
+
+    @entrypoint(checkpointer=saver)
+    def flow(n):
+        doubled = [future.result() for future in [double(k) for k in range(n)]]
+        return [doubled, double(interrupt("more?")).result()]
+
+    assert questions(run.invoke(flow, 3, T)) == ["more?"]
+    assert run.stream(flow, Command(resume=10), T) == [{"double": 20}, {"flow": [[0, 2, 4], 20]}]
+    assert (sorted(calls), flow.get_state(T).values) == ([0, 1, 2, 10], [[0, 2, 4], 20])
+
+
+def test_tasks_run_at_once_and_may_call_tasks(run):
+    gate = threading.Barrier(3, timeout=10)
+
+    @task
+    def leaf():
+        return gate.wait()
+
+    @task
+    def branch():
+        return leaf().result()
+
+    flow = entrypoint()(lambda _: sorted(future.result() for future in [branch() for _ in range(3)]))
+    assert run.invoke(flow, 0) == [0, 1, 2]
+
+
+def test_parallel_tasks_ask_together_and_each_gets_its_own_answer():
+    @task
+    async def approve(what):
+        return what, interrupt(what)
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(items):
+        return await asyncio.gather(*map(approve, items))
+
+    ids = {i.value: i.id for i in Async().invoke(flow, ["email", "refund"], T)["__interrupt__"]}
+    assert questions(Async().invoke(flow, Command(resume={ids["refund"]: "no"}), T)) == ["email"]
+    assert Async().invoke(flow, Command(resume="yes"), T) == [("email", "yes"), ("refund", "no")]
+
+
+def test_a_task_has_retries_and_a_cache(run):
+    attempts, cache = [], InMemoryCache()
+
+    @task(name="fetch", retry_policy=RetryPolicy(**QUICK), cache_policy=CachePolicy())
+    def flaky(url):
+        attempts.append(url)
+        if len(attempts) == 1:
+            raise ConnectionError
+        return url.upper()
+
+    flow = entrypoint(cache=cache)(lambda url: flaky(url).result())
+    assert [run.invoke(flow, url) for url in "aab"] == ["A", "A", "B"]
+    flaky.clear_cache(cache)
+    assert run.stream(flow, "a")[0] == {"fetch": "A"}
+    assert attempts == list("aaba")
+
+
+def test_after_a_failure_only_the_unfinished_tasks_run(run):
+    calls = []
+
+    @task
+    def step(n):
+        calls.append(n)
+        return fails(n) if calls == [1, 2] else n
+
+    flow = entrypoint(checkpointer=InMemorySaver())(lambda _: step(1).result() + step(2).result())
+    with pytest.raises(ValueError):
+        run.invoke(flow, 0, T)
+    assert (run.invoke(flow, None, T), calls) == (3, [1, 2, 2])
+
+
+def test_sync_and_async_tasks_mix_and_may_call_graphs():
+    graph = wire("^>a", a=asks("q")).compile()
+
+    @task
+    def blocking(n):
+        return graph.invoke({"log": [n]})["log"]
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(n: int) -> list:
+        return await blocking(n)
+
+    Async().invoke(flow, 1, T)
+    assert Async().invoke(flow, Command(resume="r"), T) == [1, "r"]
+    assert (flow.get_input_jsonschema()["type"], flow.get_output_jsonschema()["type"]) == ("integer", "array")
