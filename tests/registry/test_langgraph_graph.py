@@ -372,3 +372,21 @@ async def test_unknown_checkpoints_and_nodes_are_our_errors(thread):
     with pytest.raises(InvalidUpdateError):
         await t.graph.aupdate_state(t.config, {}, as_node="nobody")
     assert len([state async for state in t.graph.aget_state_history(t.config)]) == 3
+
+
+@pytest.mark.parametrize("inside", [False, True])
+async def test_replaying_an_answered_question_asks_it_again(thread, inside):
+    t = thread(chain(inner=chain(a=say("a"), q=ask("colour")).compile()))
+    paused = await t.run({"log": []})
+    state = await t.graph.aget_state(t.config, subgraphs=True)
+    await t.run(Command(resume=answer(paused, colour="red")))
+    paused = await t.run(None, config=state.tasks[0].state.config if inside else state.config)
+    assert (await t.run(Command(resume=answer(paused, colour="blue")))).output == {"log": ["a", "blue"]}
+
+
+async def test_a_subgraph_called_from_a_thread_pauses_and_resumes(thread):
+    inner = chain(a=say("a"), q=ask("first", "second")).compile()
+    t = thread(chain(outer=lambda state: inner.invoke(state)))
+    paused = await t.run({"log": []})
+    paused = await t.run(Command(resume=answer(paused, first=1)))
+    assert (await t.run(Command(resume=answer(paused, second=2)))).output == {"log": ["a", 1, 2]}

@@ -16,7 +16,10 @@ class Scripted(BaseChatModel):
 
     tool: str
     args: dict
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

@@ -51,6 +51,7 @@ class LangGraphRun:
         self._pregel = with_saver(pregel, self._trail)
         self._config, self._host, self._options = _hosted(config, pregel, host), host, options
         self._thread: RunnableConfig = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
+        self._from_latest = not config["configurable"].get("checkpoint_id")
         self._modes = frozenset(stream_mode)
         # The saver's sink decides when rows are committed. "sync" only hands them over in step with the stream.
         self._durability: Durability = "exit" if durability == "exit" else "sync"
@@ -67,7 +68,7 @@ class LangGraphRun:
                 self._trail.answers = dict(given.resume)
                 if given.update or given.goto:  # A subgraph could otherwise store its answer long before these.
                     self._durability = "sync"
-        elif given is None and await self._trail.aget_tuple(self._config):
+        elif given is None and self._from_latest and await self._trail.aget_tuple(self._thread):
             if answers := self._trail.heads[""].unused_answers(self._run_id):
                 return await self.execute(Command(resume=answers))
             if await self._stopped_at_breakpoint():
