@@ -5,28 +5,32 @@ from fnmatch import fnmatch
 
 from fastapi import Request
 
-from stepwell.registry.project import Project, ProjectError
-from stepwell.runs.access import SERVER, Caller
+from stepwell.api.handlers import Handlers
+from stepwell.registry.project import Project
+from stepwell.runs.access import Caller
 from stepwell.runs.errors import Unauthenticated
 from stepwell.runs.records import Json
 from stepwell.runs.request import clients_keys
 from stepwell.settings import Settings
 
-CREDENTIALS = ("authorization", "x-api-key", "cookie")
+CREDENTIALS = ("authorization", "proxy-authorization", "x-api-key", "cookie")
+"""Passed on to graphs only if the project lists them by their whole name."""
 
 
 class Authenticator:
+    """With both API keys and an auth handler, a request must satisfy both."""
+
     def __init__(self, project: Project, settings: Settings) -> None:
-        if project.auth:
-            raise ProjectError("stepwell does not act on 'auth' yet, so it would protect nothing.")
+        self._handlers = Handlers(project, project.auth.path) if project.auth else None
         self._keys = [key.encode() for key in settings.api_keys]
         self._passed = project.http.configurable_headers
-        self.required = bool(self._keys)
+        self.required = bool(self._keys or self._handlers)
 
     async def __call__(self, request: Request) -> Caller:
         if self._keys and not self._has_key(request):
             raise Unauthenticated("Send an API key, as x-api-key or as Authorization: Bearer")
-        return Caller(self._headers(request)) if self._passed.includes else SERVER
+        headers = self._headers(request) if self._passed.includes else {}
+        return await self._handlers.caller(request, headers) if self._handlers else Caller(headers)
 
     def _has_key(self, request: Request) -> bool:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -37,10 +41,12 @@ class Authenticator:
         def listed(name: str, patterns: list[str]) -> bool:
             return any(fnmatch(name, pattern.lower()) for pattern in patterns)
 
+        named = [pattern.lower() for pattern in self._passed.includes]
         return clients_keys(
             {
                 name: value
                 for name, value in request.headers.items()
-                if listed(name, self._passed.includes) and not listed(name, self._passed.excludes)
+                if (name in named if name in CREDENTIALS else listed(name, self._passed.includes))
+                and not listed(name, self._passed.excludes)
             }
         )

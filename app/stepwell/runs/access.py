@@ -1,6 +1,6 @@
 """Who is asking, and what they may touch. Every operation on a resource takes a `Caller` and asks it."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from stepwell.runs import labels
 from stepwell.runs.labels import Kind, Labels
@@ -30,6 +30,12 @@ class User(dict[str, Any]):
         }
 
 
+class RunPermit(NamedTuple):
+    thread_labels: Labels
+    stamp: Json
+    """The metadata that a handler added, which a thread made for the run gets too."""
+
+
 class Caller:
     """May do anything. A project's auth handlers make callers that may do less."""
 
@@ -43,11 +49,9 @@ class Caller:
         """Raise `Forbidden`, or give the labels that a record must have. Changes made to `value` take effect."""
         return frozenset()
 
-    async def permit_run(
-        self, thread_id: str, run_id: str, assistant_id: str, request: "RunRequest"
-    ) -> tuple[Labels, Labels]:
-        """The labels that a new run's thread, and its assistant, must have. It may change `request`."""
-        return frozenset(), frozenset()
+    async def permit_run(self, thread_id: str, run_id: str, assistant_id: str, request: "RunRequest") -> RunPermit:
+        """Like `permit`, and it may change `request`."""
+        return RunPermit(frozenset(), {})
 
 
 SERVER = Caller()

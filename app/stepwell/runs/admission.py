@@ -30,6 +30,8 @@ class Admitted(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Admission:
+    thread_id: str
+    stateless: bool
     run_id: str
     assistant_id: str
     request: RunRequest

@@ -67,8 +67,8 @@ def stored_bytes(connection: Connection, thread_id: str) -> dict[str, int]:
     return {**sizes, "total_bytes": sum(sizes.values())}
 
 
-def busy_threads(connection: Connection) -> Sequence[str]:
-    return connection.scalars(select(threads.c.id).where(threads.c.status == "busy")).all()
+def thread_ids(connection: Connection, wanted: ThreadFilter) -> Sequence[str]:
+    return connection.scalars(select(threads.c.id).where(*wanted.conditions(connection))).all()
 
 
 def run(connection: Connection, run_id: str) -> Run | None:

@@ -72,7 +72,9 @@ class RunRequest(msgspec.Struct):
         )
 
     def engine_modes(self) -> list[Any]:
-        return list(dict.fromkeys(mode.removesuffix("-tuple") for mode in self.stream_mode))
+        modes = {mode.removesuffix("-tuple") for mode in self.stream_mode}
+        # These modes repeat the state, which the log can store as a reference only beside its `values` event.
+        return sorted(modes | {"values"} if modes & {"tasks", "checkpoints", "debug"} else modes)
 
     def redact(self, text: str, listed: Collection[str]) -> str:
         """A provider's error often quotes the key that it refused."""
@@ -95,7 +97,7 @@ class RunRequest(msgspec.Struct):
             address = {key: getattr(self, key) for key in ("checkpoint_id", "checkpoint_ns", "checkpoint_map")}
             configurable.update({key: value for key, value in address.items() if value})
         config: Any = {**self.config, "configurable": configurable}
-        config["metadata"] = {**self.config.get("metadata", {}), **self.metadata, **names}
+        config["metadata"] = {**clients_keys({**self.config.get("metadata", {}), **self.metadata}), **names}
         return config  # type: ignore[no-any-return]
 
     def graph_context(self, declared: Collection[str] | None) -> Any:

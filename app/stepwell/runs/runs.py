@@ -18,8 +18,9 @@ from stepwell.runs.assistants import Assistants
 from stepwell.runs.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy
 from stepwell.runs.feed import with_interrupts
 from stepwell.runs.hub import Watcher
+from stepwell.runs.labels import Labels
 from stepwell.runs.ledger import Page
-from stepwell.runs.records import CancelAction, Run, Thread
+from stepwell.runs.records import CancelAction, Json, Run, Thread
 from stepwell.runs.request import RunRequest
 from stepwell.runs.services import Services
 from stepwell.runs.states import Place, States
@@ -58,25 +59,22 @@ class Runs:
         self._services, self._threads, self._states, self._worker = services, threads, states, worker
         self._assistants, self._tasks, self._database = assistants, tasks, services.database
         self._default_ids = services.default_assistants
+        self._everyones = frozenset(self._default_ids.values())
+        """Any user may run a graph's own assistant."""
         self.queued = 0
         """About how many runs are waiting, in all processes."""
 
     async def create(self, caller: Caller, order: Order, *, follow: str | None = None) -> Started:
         """`follow` is "result" or "events" if the caller will wait. It then gets a watcher, which it must close."""
-        idempotency = _idempotency(caller, order)
-        if idempotency and (repeat := await self._repeat(caller, idempotency, follow)):
-            return repeat
-        try:
-            return await self._create(caller, order, idempotency, follow)
-        except (Refusal, IntegrityError):
-            if idempotency and (repeat := await self._repeat(caller, idempotency, follow)):
-                return repeat  # Its twin arrived at the same moment.
-            raise
+        return await self._admit(caller, await self._prepare(caller, order), follow)
 
     async def batch(self, caller: Caller, orders: Sequence[Order]) -> list[Started]:
-        for assistant_id in {self._services.assistant_id(order.assistant or "") for order in orders}:
+        """Stateless runs. All are checked before any is created."""
+        admissions = [await self._prepare(caller, order) for order in orders]
+        for assistant_id in {admission.assistant_id for admission in admissions} - self._everyones:
             await self._assistants.find(caller, assistant_id)
-        return await asyncio.gather(*(self.create(caller, order) for order in orders))
+        self._check_room(len(orders))
+        return await asyncio.gather(*(self._admit(caller, admission, None) for admission in admissions))
 
     async def get(self, caller: Caller, thread_id: str | None, run_id: str) -> tuple[Run, RunRequest]:
         found = await self._database.read(queries.run_and_request, run_id)
@@ -123,7 +121,8 @@ class Runs:
         await self._services.ledger.change(thread_id, mark)
 
     async def cancel_all(self, caller: Caller, status: str, action: CancelAction) -> None:
-        busy = await self._database.read(queries.busy_threads)
+        required = await caller.permit("threads", "search", {"metadata": {}, "status": "busy"})
+        busy = await self._database.read(queries.thread_ids, queries.ThreadFilter(required, status="busy"))
         cancels = (self.cancel(caller, thread_id, action, status=status) for thread_id in busy)
         for outcome in await asyncio.gather(*cancels, return_exceptions=True):
             if outcome and not isinstance(outcome, NotFound):
@@ -166,39 +165,47 @@ class Runs:
 
         self._tasks.start(_wait_for(self._services.ledger.change(thread_id, erase)))
 
-    async def _create(
-        self, caller: Caller, order: Order, idempotency: tuple[bytes, bytes] | None, follow: str | None
-    ) -> Started:
-        thread_id = order.thread_id or str(uuid.uuid4())
-        admission = await self._prepare(caller, order, thread_id, idempotency)
-        if self.queued >= self._services.settings.max_queued:
-            raise TooBusy(f"{self.queued} runs are waiting, the limit (max_queued). Try again shortly.")
+    async def _admit(self, caller: Caller, admission: Admission, follow: str | None) -> Started:
+        if repeat := await self._repeat(caller, admission, follow):
+            return repeat
+        self._check_room(1)
+        thread_id = admission.thread_id
         watcher = self._services.hub.watch(thread_id, admission.run_id, events=follow == "events") if follow else None
         try:
-            admitted = await self._worker.admit(thread_id, admission, fresh=not order.thread_id, here=bool(follow))
-        except BaseException:
+            admitted = await self._worker.admit(thread_id, admission, fresh=admission.stateless, here=bool(follow))
+        except BaseException as error:
             if watcher:
                 watcher.close()
+            if isinstance(error, Refusal | IntegrityError) and (
+                repeat := await self._repeat(caller, admission, follow)
+            ):
+                return repeat  # Its twin arrived at the same moment.
             raise
         self.queued += admitted.claim is None
         return Started(admitted.run, admitted.request, watcher, admitted.cursor)
 
-    async def _prepare(
-        self, caller: Caller, order: Order, thread_id: str, idempotency: tuple[bytes, bytes] | None
-    ) -> Admission:
-        run_id, request = str(uuid.uuid4()), order.request
+    def _check_room(self, wanted: int) -> None:
+        if self.queued + wanted > (limit := self._services.settings.max_queued):
+            raise TooBusy(f"{self.queued} runs are waiting, and the limit is {limit} (max_queued). Try again shortly.")
+
+    async def _prepare(self, caller: Caller, order: Order) -> Admission:
+        thread_id, run_id, request = order.thread_id or str(uuid.uuid4()), str(uuid.uuid4()), order.request
+        idempotency = _idempotency(caller, order)
         assistant_id = await self._assistant_id(caller, order)
         request.user = caller.user and dict(caller.user)
         if caller.headers:
             request.config["configurable"] = {**request.config.get("configurable", {}), **caller.headers}
-        thread_labels, assistant_labels = await caller.permit_run(thread_id, run_id, assistant_id, request)
-        if assistant_id in self._default_ids.values():
-            assistant_labels = frozenset()
+        thread_labels, stamp = await caller.permit_run(thread_id, run_id, assistant_id, request)
+        assistant_labels: Labels = frozenset()
+        if assistant_id not in self._everyones:
+            assistant_labels = await caller.permit("assistants", "read", {"assistant_id": uuid.UUID(assistant_id)})
         self._services.check_metadata(request.metadata)
         if request.checkpoint_id:
             visible(await self._database.read(queries.thread, thread_id), thread_id, thread_labels)
             await self._states.require(thread_id, Place(request.checkpoint_ns, request.checkpoint_id))
         return Admission(
+            thread_id=thread_id,
+            stateless=order.thread_id is None,
             run_id=run_id,
             assistant_id=assistant_id,
             request=request,
@@ -206,7 +213,7 @@ class Runs:
             continues=order.continues,
             thread_labels=thread_labels,
             assistant_labels=assistant_labels,
-            new_thread=await self._new_thread(caller, order, thread_id),
+            new_thread=await self._new_thread(caller, order, thread_id, stamp),
             idempotency=idempotency,
             graph_ids=self._default_ids.keys(),
             secret_keys=self._services.secret_keys,
@@ -221,18 +228,21 @@ class Runs:
             return known
         return self._services.assistant_id(order.assistant)
 
-    async def _new_thread(self, caller: Caller, order: Order, thread_id: str) -> Thread | Refusal | None:
+    async def _new_thread(self, caller: Caller, order: Order, thread_id: str, stamp: Json) -> Thread | Refusal | None:
         if order.thread_id and not order.create_thread:
             return None
         try:
-            draft = await self._threads.draft(caller, thread_id, {})
+            draft = await self._threads.draft(caller, thread_id, dict(stamp))
         except Forbidden as refusal:
+            if not order.thread_id:
+                raise
             return refusal
         draft.temporary = not (order.thread_id or order.keep_thread)
         return draft
 
-    async def _repeat(self, caller: Caller, idempotency: tuple[bytes, bytes], follow: str | None) -> Started | None:
-        if not (first := await self._database.read(queries.run_with_key, idempotency[0])):
+    async def _repeat(self, caller: Caller, admission: Admission, follow: str | None) -> Started | None:
+        idempotency = admission.idempotency
+        if not idempotency or not (first := await self._database.read(queries.run_with_key, idempotency[0])):
             return None
         if first[1] != idempotency[1]:
             raise Invalid("This Idempotency-Key was already used for a different request")

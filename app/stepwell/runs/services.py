@@ -43,7 +43,7 @@ class Services:
 
     def __post_init__(self) -> None:
         self.saver = SqlSaver(self.database)
-        self.secret_keys = frozenset(self.project.secrets)
+        self.secret_keys = frozenset([*self.project.secrets, "authorization", "proxy-authorization", "cookie"])
         self.default_assistants = {name: str(uuid.uuid5(ASSISTANTS, name)) for name in self.registry.descriptions}
 
     def assistant_id(self, name: str) -> str:

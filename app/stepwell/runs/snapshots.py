@@ -37,10 +37,8 @@ def raw_values(saved: CheckpointTuple) -> Json:
 
 def output_of(graph: Graph, values: Any) -> Any:
     """The part of a state that a run returns."""
-    keys = (
-        graph.program.output.root or graph.program.output.keys if hasattr(graph, "program") else graph.output_channels
-    )
-    if not isinstance(values, dict) or isinstance(keys, str | None):
+    keys = graph.output_channels
+    if not isinstance(values, dict) or isinstance(keys, str):
         return values
     return {key: values[key] for key in keys if key in values}
 

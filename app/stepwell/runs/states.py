@@ -15,6 +15,7 @@ from stepwell.registry.protocol import Graph
 from stepwell.runs import lifecycle, snapshots
 from stepwell.runs.access import Caller
 from stepwell.runs.errors import Conflict, NotFound, Unusable
+from stepwell.runs.feed import record_edit
 from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Standing
 from stepwell.runs.records import Json, Thread
@@ -142,5 +143,6 @@ class _Commit:
         thread.graph_id, thread.error = graph_of(self.seen), None
         page.rows += self.edit.rows
         lifecycle.stand(page, thread, self.edit.standing)
+        record_edit(page, thread)
         lifecycle.advance(page, thread)
         return True
