@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,15 +22,25 @@ settings.load_profile("repeatable")
 
 
 @pytest.fixture(scope="session")
-def cluster_url():
-    """A Postgres cluster that this process's tests share. Each pytest worker starts its own."""
-    if url := os.environ.get("STEPWELL_TEST_DATABASE_URL"):
+def _cluster():
+    """Starts Postgres when it is first asked for. Fixtures that depend on this one are torn down before it stops."""
+    with ExitStack() as running:
+
+        @cache
+        def url():
+            if given := os.environ.get("STEPWELL_TEST_DATABASE_URL"):
+                return given
+            if not find_binaries():
+                unavailable(NO_POSTGRES)
+            return running.enter_context(Postgres()).url
+
         yield url
-        return
-    if not find_binaries():
-        unavailable(NO_POSTGRES)
-    with Postgres() as cluster:
-        yield cluster.url
+
+
+@pytest.fixture(scope="session")
+def cluster_url(_cluster):
+    """A Postgres cluster that this process's tests share. Each pytest worker starts its own."""
+    return _cluster()
 
 
 @pytest.fixture
@@ -42,7 +53,7 @@ def own_postgres():
 
 
 @pytest.fixture(scope="session")
-def new_database(request, tmp_path_factory):
+def new_database(_cluster, tmp_path_factory):
     """`with new_database("sqlite" or "postgres") as url:`, for fixtures of any scope."""
 
     @contextmanager
@@ -50,7 +61,7 @@ def new_database(request, tmp_path_factory):
         if kind == "sqlite":
             yield f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'stepwell.db'}"
         else:
-            with fresh_database(request.getfixturevalue("cluster_url")) as url:
+            with fresh_database(_cluster()) as url:
                 yield url
 
     return create

@@ -3,8 +3,8 @@
 import runpy
 
 import pytest
-from stepwell.checkpoint.memory import InMemorySaver
 
+from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.types import Command
 from tests.support.system import ROOT
 

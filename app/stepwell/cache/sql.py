@@ -28,7 +28,6 @@ class SqlCache(BaseCache[ValueT]):
     def __init__(self, database: Database, *, serde: Serializer | None = None) -> None:
         super().__init__(serde=serde)
         self.database = database
-        self._migrated = False
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
         return self.database.portal.call(self.aget(keys))
@@ -40,7 +39,7 @@ class SqlCache(BaseCache[ValueT]):
         self.database.portal.call(self.aclear(namespaces))
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
-        await self._prepare()
+        await self.database.migrate()
         by_id = {_digest(*namespace, key): (namespace, key) for namespace, key in keys}
         hits = {}
         for row in await self.database.read(_get, list(by_id)):
@@ -53,17 +52,12 @@ class SqlCache(BaseCache[ValueT]):
     async def aset(self, pairs: Mapping[FullKey, tuple[ValueT, float | None]]) -> None:
         rows = [self._row(namespace, key, value, ttl) for (namespace, key), (value, ttl) in pairs.items()]
         if rows:
-            await self._prepare()
+            await self.database.migrate()
             await self.database.write(_set, rows)
 
     async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        await self._prepare()
+        await self.database.migrate()
         await self.database.write(_clear, namespaces)
-
-    async def _prepare(self) -> None:
-        if not self._migrated:
-            await self.database.migrate()
-            self._migrated = True
 
     def _row(self, namespace: Namespace, key: str, value: ValueT, ttl: float | None) -> dict[str, Any]:
         format, data = self.serde.dumps_typed(value) if self.serde else (_EXACT, encode(value))

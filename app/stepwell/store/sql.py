@@ -15,7 +15,7 @@ SWEEP_MINUTES = 5
 
 
 class SqlStore(Backend):
-    """Searches list the most recently written items first. The database must already be migrated."""
+    """Searches list the most recently written items first. The tables are created on first use."""
 
     def __init__(self, database: Database, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> None:
         super().__init__(index=index, ttl=ttl)
@@ -26,7 +26,7 @@ class SqlStore(Backend):
         return self.database.portal.call(self.asweep_ttl())
 
     async def asweep_ttl(self) -> int:
-        await self._prepare()
+        await self.database.migrate()
         total = 0
         while swept := await self.database.write(writes.sweep):
             total += swept
@@ -42,15 +42,12 @@ class SqlStore(Backend):
             except DatabaseError as error:
                 logger.warning("Expired store items stay until the next sweep: %s", error)
 
-    async def _prepare(self) -> None:
-        """Runs before each use of the database."""
-
     def _apply(self, batch: Batch) -> list[Result]:
         return self.database.portal.call(self._aapply(batch))
 
     async def _aapply(self, batch: Batch) -> list[Result]:
         changes = writes.changes_of(batch)
-        await self._prepare()
+        await self.database.migrate()
         results: list[Result] = [None] * len(batch)
         to_refresh: list[str] = []
         if not all(isinstance(op, PutOp) for op, _ in batch):

@@ -19,7 +19,7 @@ class PoolConfig(TypedDict, total=False):
 
 
 class _Standalone(SqlStore):
-    """Creates its tables on first use, and answers sync and async calls alike."""
+    """Answers sync and async calls alike."""
 
     def __init__(
         self,
@@ -30,13 +30,7 @@ class _Standalone(SqlStore):
         pool_config: PoolConfig | None = None,
     ) -> None:
         super().__init__(_open(conn, pool_config or {}), index=index, ttl=ttl)
-        self._migrated = False
         self._sweeper: Future[None] | None = None
-
-    async def _prepare(self) -> None:
-        if not self._migrated:
-            await self.database.migrate()
-            self._migrated = True
 
     def _start_sweeper(self, minutes: float | None) -> Future[None]:
         if self._sweeper is None or self._sweeper.done():
@@ -59,7 +53,7 @@ class SyncStore(_Standalone):
             yield store
 
     def setup(self) -> None:
-        self.database.portal.call(self._prepare())
+        self.database.portal.call(self.database.migrate())
 
     def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
         return self._start_sweeper(sweep_interval_minutes)
@@ -84,7 +78,7 @@ class AsyncStore(_Standalone):
             await store.close()
 
     async def setup(self) -> None:
-        await self._prepare()
+        await self.database.migrate()
 
     async def sweep_ttl(self) -> int:  # type: ignore[override]
         return await self.asweep_ttl()
