@@ -1,20 +1,22 @@
 """Replies that last as long as a run: its result, or its stream."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from fastapi import Response
 
 from stepwell.api import sse
-from stepwell.api.frames import RunFrames, parse_event_id
+from stepwell.api.frames import START, RunFrames, parse_event_id
 from stepwell.api.routing import Call, no_content
 from stepwell.db import DatabaseUnavailable
-from stepwell.runs import wire
 from stepwell.runs.errors import EventsExpired, Refusal
+from stepwell.runs.events import attempt_start
 from stepwell.runs.hub import Watcher
-from stepwell.runs.reading import Reader
+from stepwell.runs.reading import EXPIRED, RunReader, patiently
+from stepwell.runs.recall import Recall
 from stepwell.runs.records import Run
 from stepwell.runs.request import RunRequest
 
@@ -51,27 +53,31 @@ class Follower:
         self._delivered()
         return Response(self.watcher.result, headers=headers, media_type="application/json")
 
-    def events(
-        self, request: RunRequest, cursor: int, after: tuple[int, int] = (0, 0), only: Collection[str] = ()
-    ) -> Response:
-        chunks = self._events(RunFrames(request.stream_mode, only, after), cursor)
-        return sse.EventStream(
-            chunks, self._headers("stream"), self.call.server.settings, self._left, self.watcher.close
-        )
+    def events(self, request: RunRequest, cursor: int) -> Response:
+        """The whole stream of a run that the client has just asked for."""
+        reader = RunReader(self.call.server.database, self.watcher, cursor)
+        return self.stream(reader, RunFrames(request.stream_mode, (), START))
+
+    def stream(self, reader: RunReader, frames: RunFrames) -> Response:
+        writes, settings = self._writes(reader, frames), self.call.server.settings
+        return sse.EventStream(writes, self._headers("stream"), settings, self._left, self.watcher.close)
 
     async def _result(self) -> AsyncGenerator[bytes]:
-        yield await self.call.server.runs.result(self.call.caller, self.watcher)
+        yield await patiently(self._look_for_result)
         self._delivered()
 
-    async def _events(self, frames: RunFrames, cursor: int) -> AsyncGenerator[bytes]:
-        reader = Reader(self.call.server.services, self.watcher, self.call.caller)
+    async def _look_for_result(self) -> bytes:
         try:
-            async with contextlib.aclosing(reader.run(self.run.id, cursor)) as batches:
-                async for batch in batches:
-                    if chunk := frames.encode(batch):
-                        yield chunk
-        except EventsExpired as error:
-            yield sse.frame("error", wire.dumps(wire.describe(error)))
+            return await self.call.server.runs.result(self.call.caller, self.watcher)
+        except DatabaseUnavailable:
+            self.watcher.stale = True
+            raise
+
+    async def _writes(self, reader: RunReader, frames: RunFrames) -> AsyncGenerator[bytes]:
+        recall = Recall(self.call.server.services, self.call.caller, self.run.thread_id)
+        async with aclosing(sse.writes(reader.batches(), frames.of, recall, EventsExpired(EXPIRED))) as writes:
+            async for data in writes:
+                yield data
         self._delivered()
 
     def _headers(self, rejoin: str) -> dict[str, str]:
@@ -85,7 +91,7 @@ class Follower:
 
     async def _left(self, _: object) -> None:
         if self.cancels:
-            with contextlib.suppress(Refusal, DatabaseUnavailable):
+            with suppress(Refusal, DatabaseUnavailable):
                 await asyncio.shield(
                     self.call.server.runs.cancel(self.call.caller, self.run.thread_id, "interrupt", [self.run.id])
                 )
@@ -106,26 +112,26 @@ async def rejoin_events(call: Call, thread_id: str | None, run_id: str, cancels:
     run, request = await runs.get(call.caller, thread_id, run_id)
     # The header wins: a browser reconnects to the same URL, adding the last id that it saw.
     last_seen = call.headers.get("last-event-id") or from_query
-    after, only = parse_event_id(last_seen), call.query_list("stream_mode")
-    if not last_seen:
-        cursor = await runs.cursor_now(run.thread_id) if run.attempt else await runs.cursor_before(run)
-    elif "messages" in request.stream_mode:
-        cursor = await runs.cursor_before(run)  # Cumulative messages are rebuilt from their first chunk.
-    else:
-        cursor = max(after[0], await runs.cursor_before(run))
-    if from_query and run.finished and "last-event-id" in call.headers:
-        reader_is_done = await _nothing_left(call, run, RunFrames(request.stream_mode, only, after), cursor)
-        if reader_is_done:
-            return no_content()  # The only reply that stops an EventSource from reconnecting.
-    return Follower(call, run, thread_id, runs.watch(run, events=True), cancels).events(request, cursor, after, only)
+    after = parse_event_id(last_seen)
+    if not last_seen and run.attempt:
+        after = (run.last_event or 0 if run.finished else await runs.cursor_now(run.thread_id), 0)
+    frames_after = partial(RunFrames, request.stream_mode, call.query_list("stream_mode"), after)
+    frames = frames_after()
+    cursor = attempt_start(after[0]) if frames.cumulative and after[0] != run.last_event else after[0]
+    if from_query and run.finished and await _nothing_left(call, run, frames_after(), cursor):
+        return no_content()  # The only success that stops an EventSource from reconnecting.
+    with ExitStack() as on_failure:
+        watcher = on_failure.enter_context(runs.watch(run, events=True))
+        reader = RunReader(call.server.database, watcher, cursor)
+        await reader.open()
+        on_failure.pop_all()
+    return Follower(call, run, thread_id, watcher, cancels).stream(reader, frames)
 
 
 async def _nothing_left(call: Call, run: Run, frames: RunFrames, cursor: int) -> bool:
     with call.server.runs.watch(run, events=True) as watcher:
-        async with contextlib.aclosing(
-            Reader(call.server.services, watcher, call.caller).run(run.id, cursor)
-        ) as batches:
+        async with aclosing(RunReader(call.server.database, watcher, cursor).batches()) as batches:
             async for batch in batches:
-                if frames.encode(batch):
+                if any(frames.of(batch)):
                     return False
     return True

@@ -5,37 +5,45 @@ a crash that lost some. Each event and batch also names the `seq` before it, whi
 has missed nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
 import zstandard
 from sqlalchemy import Connection, bindparam, select
 
-from stepwell.db.schema.runs import events, threads
+from stepwell.db.schema.runs import events
 
 EPOCH_SHIFT = 32
+COUNT_MASK = (1 << EPOCH_SHIFT) - 1
 COMPRESS_FROM = 200
-PAGE_ROWS = 64
-PAGE_BYTES = 4 << 20
+PAGE_BYTES = 2 << 20
+PAGE_ROWS = 256
+HOLE = b"null"
 
 
 class Reference(msgspec.Struct, array_like=True, gc=False):
-    """Where the data of a `values` event is kept, so that the log does not copy the state."""
+    """The parts of an event's data that are kept in a checkpoint, so that the log does not copy the state."""
 
     graph_id: str
     checkpoint_ns: str
     checkpoint_id: str
-    interrupts: bytes | None
+    holes: list[tuple[int, str | None]]
+    """The offset of each `HOLE` in the data, and the state key that goes there, or None for the whole state."""
+    fillings: list[bytes] | None = None
+    """What goes in the holes. Only live readers are given it."""
 
 
 class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """`mode` is a stream mode of the engine, or one of these:
+    """`data` is JSON. `mode` is a stream mode of the engine, or one of these:
 
-    - `start`: `{run_id, attempt}`, which opens each attempt.
+    - `start`: `{run_id, attempt, graph_id, modes, answers}`, which opens each attempt.
     - `paused`: the state with its `__interrupt__`.
+    - `asked`: the ids of the interrupts that a subgraph stopped on.
     - `error`: `{error, message}`.
-    - `end`: `{status, paused, interrupts}`, stored with the run's final status.
+    - `end`: `{status, paused, interrupts, rolled_back, graph_id, checkpoint_id}`, stored with the final status.
+    - `edit`: `{graph_id, checkpoint_id}`, when a client has updated the state. It belongs to no run.
+    - `expired`: never stored. A reader gives it in place of events that are gone, with the last one's `seq`.
     """
 
     after: int
@@ -56,9 +64,25 @@ class Batch(NamedTuple):
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Event]).decode
-_HEAD = select(threads.c.last_event).where(threads.c.id == bindparam("thread"))
-_AFTER = (events.c.thread_id == bindparam("thread"), events.c.last > bindparam("cursor"))
-_READ = select(events.c.data).where(*_AFTER).order_by(events.c.last).limit(bindparam("rows"))
+_READ = (
+    select(events.c.after, events.c.last, events.c.data)
+    .where(events.c.thread_id == bindparam("thread"), events.c.last.between(bindparam("first"), bindparam("until")))
+    .order_by(events.c.last)
+    .limit(bindparam("rows"))
+)
+
+
+def attempt_start(seq: int) -> int:
+    """The cursor just before the attempt that an event belongs to."""
+    return seq & ~COUNT_MASK
+
+
+def fill(data: bytes, reference: Reference, fillings: Sequence[bytes]) -> bytes:
+    parts, position = [], 0
+    for (offset, _), filling in zip(reference.holes, fillings, strict=True):
+        parts += (data[position:offset], filling)
+        position = offset + len(HOLE)
+    return b"".join((*parts, data[position:]))
 
 
 def pack(batch: Sequence[Event]) -> Batch:
@@ -66,21 +90,35 @@ def pack(batch: Sequence[Event]) -> Batch:
     return Batch(batch[0].after, batch[-1].seq, zstandard.compress(data, 1) if len(data) >= COMPRESS_FROM else data)
 
 
-def read(connection: Connection, thread_id: str, cursor: int) -> tuple[int | None, list[Event]]:
-    """The thread's last event, or None if it is gone, and the first few stored events after the cursor."""
-    last: int | None = connection.scalar(_HEAD, {"thread": thread_id})
+def unpack(batches: Iterable[Batch], cursor: int) -> list[Event]:
+    """About a page of the events that follow the cursor without a gap."""
     found: list[Event] = []
-    size, rows = 0, 4
-    # Batches vary from a few bytes to a megabyte, so ask for few at first.
-    while last is not None and cursor < last and size < PAGE_BYTES // 2 and rows <= PAGE_ROWS:
-        page = connection.scalars(_READ, {"thread": thread_id, "cursor": cursor, "rows": rows}).all()
-        for data in page:
+    size = 0
+    for after, last, data in batches:
+        if after > cursor or size >= PAGE_BYTES:
+            break
+        if last > cursor:
             raw = zstandard.decompress(data) if data.startswith(zstandard.FRAME_HEADER) else data
             found += [event for event in _decode(raw) if event.seq > cursor]
-            cursor, size = found[-1].seq, size + len(raw)
-            if size >= PAGE_BYTES:
-                break
+            cursor, size = last, size + len(raw)
+    return found
+
+
+def read(connection: Connection, thread_id: str, cursor: int, until: int) -> list[Event]:
+    """The next page of stored events. `until` is one that is known to have been stored."""
+    if cursor >= until:
+        return []
+    batches: list[Batch] = []
+    size, rows = 0, 8
+    # Batches vary from a few bytes to a megabyte, so ask for few at first.
+    while (
+        size < PAGE_BYTES // 16 and rows <= PAGE_ROWS and (first := (batches[-1].last if batches else cursor)) < until
+    ):
+        page = connection.execute(_READ, {"thread": thread_id, "first": first + 1, "until": until, "rows": rows}).all()
+        batches += [Batch(*row) for row in page]
+        size += sum(len(row.data) for row in page)
         if len(page) < rows:
             break
         rows *= 2
-    return last, found
+    lost = batches[0].after if batches else until
+    return unpack(batches, cursor) if lost <= cursor else [Event(cursor, lost, "", 0, "expired", (), b"")]

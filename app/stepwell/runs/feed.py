@@ -3,19 +3,23 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from stepwell.constants import INTERRUPT
 from stepwell.engine.host import Namespace
-from stepwell.runs import wire
+from stepwell.runs import events, wire
 from stepwell.runs.backlog import Backlog
 from stepwell.runs.events import EPOCH_SHIFT, Event, Reference
-from stepwell.runs.hub import BUFFER_BYTES, Hub
-from stepwell.runs.lifecycle import Claim
+from stepwell.runs.hub import BUFFER_BYTES, EVENT_OVERHEAD, Hub, Watcher
+from stepwell.runs.ledger import Page
+from stepwell.runs.lifecycle import Claim, Ending
+from stepwell.runs.outlines import Outline, Outliner
+from stepwell.runs.records import Json, Thread
 from stepwell.types import Interrupt
 
-INLINE_BYTES = 512
-"""A state this small is cheaper to copy than to refer to."""
+REPORTS = frozenset({"tasks", "checkpoints", "debug"})
+"""The modes, beside `values`, whose chunks may hold the whole state."""
 
 
 class Feed:
@@ -32,7 +36,16 @@ class Feed:
         self._closed = False
         self.output_of: Callable[[Any], Any] = lambda values: values
         """Narrows the root graph's state to what its output schema lets clients see."""
+        self._describe: Callable[[BaseException], Json] = wire.describe
+        self._outliner = Outliner(claim.run.graph_id)
         self._metadata: tuple[Any, bytes] = (None, b"")
+        self._audience: tuple[tuple[Watcher, ...], bool] = ((), False)
+
+    def begin(self, modes: Sequence[str], describe: Callable[[BaseException], Json]) -> None:
+        """`describe` shows an error without the run's secrets."""
+        run, self._describe = self._run, describe
+        about = {"graph_id": run.graph_id, "modes": modes, "answers": run.answers}
+        self._add("start", (), wire.dumps({"run_id": run.id, "attempt": run.attempt, **about}))
 
     def chunk(self, mode: str, ns: Namespace, data: Any) -> None:
         if mode == "messages":
@@ -41,19 +54,24 @@ class Feed:
             if known[0] is not metadata:  # Every token of a message carries the same object.
                 known = self._metadata = (metadata, wire.dumps(metadata))
             self._add(mode, ns, b"[%b,%b]" % (wire.dumps(message), known[1]))
-        else:
+        elif mode not in REPORTS:
             self._add(mode, ns, wire.dumps(data))
+        elif mode == "debug":
+            self._add(mode, ns, *self._report(ns, data["payload"], _leading_to("payload", data), b"}"))
+        else:
+            self._add(mode, ns, *self._report(ns, data, b"", b""))
 
     def values(self, ns: Namespace, values: Any, interrupts: tuple[Interrupt, ...], checkpoint_id: str | None) -> None:
-        asked = wire.dumps(interrupts) if interrupts else None
-        reference = None
-        if checkpoint_id and self._backlog.heads.get(checkpoint_ns := "|".join(ns)) == checkpoint_id:
-            reference = Reference(self._run.graph_id, checkpoint_ns, checkpoint_id, asked)
-        # With nobody reading, the state is never turned into JSON.
-        data = b""
-        if reference is None or self._heard():
-            data = with_interrupts(wire.dumps(values if ns else self.output_of(values)), asked)
-        self._add("paused" if interrupts else "values", ns, data, None if 0 < len(data) <= INLINE_BYTES else reference)
+        shown, live = values if ns else self.output_of(values), self._heard()
+        if interrupts:
+            paused = {**(shown if isinstance(shown, dict) else {}), INTERRUPT: interrupts}
+            self._add("paused", ns, *self._outliner.outline(ns, paused, live=live))
+            if ns:
+                self._add("asked", ns, wire.dumps([asked.id for asked in interrupts]))
+        elif checkpoint_id and self._backlog.heads.get("|".join(ns)) == checkpoint_id:
+            self._add("values", ns, *self._outliner.saved(ns, checkpoint_id, values, shown, live=live))
+        else:
+            self._add("values", ns, *self._outliner.outline(ns, shown, live=live))
 
     def close(self) -> None:
         """A cancelled sync node runs on, and may still try to write."""
@@ -61,39 +79,68 @@ class Feed:
             self._closed = True
         self._send()
 
-    def closing(self, *chunks: tuple[str, Any]) -> list[Event]:
-        """The last events, which are stored with the run's status, and only then published."""
-        ending, after = [], self.last
-        for seq, (mode, data) in enumerate(chunks, self._next):
-            ending.append(Event(after, seq, self._run.id, time.time_ns() // 1_000_000, mode, (), wire.dumps(data)))
-            after = seq
-        return ending
+    def end(self, ending: Ending) -> list[Event]:
+        """The last events, which no reader may see until they are stored with the run's status."""
+        checkpoint_id, paused, interrupts = ending.standing or (None, False, {})
+        end = {"status": ending.status, "paused": paused, "interrupts": interrupts, "checkpoint_id": checkpoint_id}
+        end |= {"graph_id": self._run.graph_id, "rolled_back": self._run.cancel == "rollback"}
+        closing, after = [], self.last
+        for seq, (mode, data) in enumerate([("error", ending.error), ("end", end)], self._next):
+            if data:
+                closing.append(Event(after, seq, self._run.id, _now(), mode, (), wire.dumps(data)))
+                after = seq
+        return closing
+
+    def _report(self, ns: Namespace, report: Json, head: bytes, tail: bytes) -> Outline:
+        if isinstance(error := report.get("error"), BaseException):
+            report = {**report, "error": self._describe(error)}
+        for key in ("input", "values"):
+            if key in report:
+                head += _leading_to(key, report)
+                return self._outliner.outline(ns, report[key], head, b"}" + tail, live=self._heard())
+        return head + wire.dumps(report) + tail, None
 
     def _heard(self) -> bool:
-        watchers = self._hub.watchers(self._run.thread_id)
-        return watchers[0].wants_events if len(watchers) == 1 else any(each.wants_events for each in watchers)
+        watchers, audience = self._hub.watchers(self._run.thread_id), self._audience
+        if watchers is not audience[0]:
+            audience = self._audience = (watchers, any(watcher.hears(self._run.id) for watcher in watchers))
+        return audience[1]
 
     def _add(self, mode: str, ns: Namespace, data: bytes, reference: Reference | None = None) -> None:
-        at = time.time_ns() // 1_000_000
+        size, stored = len(data) + EVENT_OVERHEAD, reference
+        if reference and reference.fillings:
+            size += sum(map(len, reference.fillings))
+            stored = Reference(reference.graph_id, reference.checkpoint_ns, reference.checkpoint_id, reference.holes)
+        at, heard = _now(), self._heard() and (reference is None or reference is not stored)
         with self._lock:
             if self._closed:
                 return
-            event = Event(self.last, self._next, self._run.id, at, mode, ns, data)
+            event = Event(self.last, self._next, self._run.id, at, mode, ns, data, stored)
             self.last, self._next = self._next, self._next + 1
-            stored = Event(event.after, event.seq, event.run_id, at, mode, ns, b"", reference) if reference else event
-            self._backlog.add_event(stored)
-            if data and self._unsent_bytes < BUFFER_BYTES and self._heard():
-                self._unsent.append(event)
-                self._unsent_bytes += len(data)
-                if len(self._unsent) == 1:
+            self._backlog.add_event(event)
+            # Readers find whatever is left out here in the stored log.
+            if heard and self._unsent_bytes < BUFFER_BYTES:
+                if not self._unsent:
                     at_home = threading.get_ident() == self._home
                     (self._loop.call_soon if at_home else self._loop.call_soon_threadsafe)(self._send)
+                if reference:
+                    event = Event(event.after, event.seq, event.run_id, at, mode, ns, data, reference)
+                self._unsent.append(event)
+                self._unsent_bytes += size
 
     def _send(self) -> None:
         with self._lock:
-            batch, self._unsent, self._unsent_bytes = self._unsent, [], 0
+            batch, size, self._unsent, self._unsent_bytes = self._unsent, self._unsent_bytes, [], 0
         if batch:
-            self._hub.publish(self._run.thread_id, batch)
+            self._hub.publish(self._run.thread_id, batch, size)
+
+
+def record_edit(page: Page, thread: Thread) -> None:
+    """Log a client's update to the state, which has an epoch to itself."""
+    data = wire.dumps({"graph_id": thread.graph_id, "checkpoint_id": thread.checkpoint_id})
+    batch = events.pack([Event(thread.last_event, (thread.epoch << EPOCH_SHIFT) + 1, "", _now(), "edit", (), data)])
+    page.events.append({"thread_id": page.id, "run_id": "", "created_at": page.at, **batch._asdict()})
+    thread.last_event = batch.last
 
 
 def with_interrupts(values: bytes, interrupts: bytes | None) -> bytes:
@@ -101,3 +148,13 @@ def with_interrupts(values: bytes, interrupts: bytes | None) -> bytes:
         return values
     members = values[1:-1] if values.startswith(b"{") else b""
     return b'{%b%b"__interrupt__":%b}' % (members, b"," if members else b"", interrupts)
+
+
+def _leading_to(last_key: str, report: Json) -> bytes:
+    """A report as JSON, up to where the value of one of its keys would begin."""
+    others = {key: value for key, value in report.items() if key != last_key}
+    return wire.dumps({**others, last_key: 0}).removesuffix(b"0}")
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000

@@ -10,49 +10,76 @@ from sqlalchemy import Connection, select
 from stepwell.db import Database
 from stepwell.db.dialect import among
 from stepwell.db.schema.runs import threads
-from stepwell.runs.events import Event
+from stepwell.runs.events import Batch, Event, unpack
 from stepwell.runs.ledger import Page
 
-BUFFER_BYTES = 8 << 20
+BUFFER_BYTES = 4 << 20
 EVENT_OVERHEAD = 200
 _MARKS = select(threads.c.id, threads.c.last_event, threads.c.updated_at).where(among(threads.c.id, "ids"))
 
 
 class Watcher:
-    """Hears of a thread's changes from the moment it is made until it is closed."""
+    """Hears of the changes to a thread, or to one of its runs, from the moment it is made until it is closed."""
 
     def __init__(self, hub: "Hub", thread_id: str, run_id: str | None, wants_events: bool) -> None:
         self.thread_id, self.run_id, self.wants_events = thread_id, run_id, wants_events
         self.stale = False
         """The database may hold news that this process has not been handed."""
-        self.stored = 0
-        """The last event that this process is known to have stored."""
         self.result: bytes | None = None
         """The run's reply, if it ended in this process."""
-        self.events: deque[Event] = deque()
-        self._bytes = 0
+        self._live: deque[tuple[Sequence[Event], int]] = deque()
+        self._live_bytes = 0
+        self._saved: list[Batch] = []
+        """What this process last committed, which spares a reader that is nearly up to date a query."""
+        self._floor = 0
+        """The event before the run's first."""
         self._hub = hub
         self._bell = asyncio.Event()
 
+    def hears(self, run_id: str) -> bool:
+        return self.wants_events and self.run_id in (None, run_id)
+
     def offer(self, batch: Sequence[Event], size: int) -> None:
         """A reader that has fallen behind loses its buffer, and finds the gap in the stored log."""
-        if self._bytes > BUFFER_BYTES:
-            self.events.clear()
-            self._bytes = 0
-        self.events += batch
-        self._bytes += size
+        if self._live_bytes > BUFFER_BYTES:
+            self._live.clear()
+            self._live_bytes = 0
+        self._live.append((batch, size))
+        self._live_bytes += size
         self._bell.set()
 
     def take(self, cursor: int) -> list[Event]:
-        """The buffered events that follow the cursor without a gap."""
-        taken = []
-        while self.events and (event := self.events[0]).after <= cursor:
-            self.events.popleft()
-            self._bytes -= len(event.data) + EVENT_OVERHEAD
-            if event.seq > cursor:
-                taken.append(event)
-                cursor = event.seq
+        """The events at hand that follow the cursor without a gap. If stored ones lie beyond them, it turns stale."""
+        cursor, taken = max(cursor, self._floor), []
+        while self._live and self._live[0][0][0].after <= cursor:
+            batch, size = self._live.popleft()
+            self._live_bytes -= size
+            for index, event in enumerate(batch):
+                if event.after > cursor:
+                    self._live.appendleft((batch[index:], size))
+                    self._live_bytes += size
+                    break
+                if event.seq > cursor:
+                    taken.append(event)
+                    cursor = event.seq
+        if not taken and self._saved and not (taken := unpack(self._saved, cursor)):
+            self.stale |= self._saved[-1].last > cursor
+            self._saved = []
         return taken
+
+    def committed(self, page: Page) -> None:
+        run = next((run for run in page.runs if run.id == self.run_id), None)
+        if not self.wants_events:
+            if page.erased or (run and run.finished and not run.attempt):  # No execution is there to tell it.
+                self.wake(stale=True)
+            return
+        if run and run.events_after:
+            self._floor = run.events_after
+        if saved := [Batch(row["after"], row["last"], row["data"]) for row in page.events if self.hears(row["run_id"])]:
+            self._saved = saved
+        # A reader that is handed the `end` event stops before it looks in the database.
+        if (over := page.erased or bool(run and run.finished)) or saved:
+            self.wake(stale=over)
 
     def wake(self, *, stale: bool) -> None:
         self.stale = self.stale or stale
@@ -105,24 +132,20 @@ class Hub:
     def open_streams(self) -> int:
         return sum(watcher.wants_events for watchers in self._watchers.values() for watcher in watchers)
 
-    def publish(self, thread_id: str, batch: Sequence[Event]) -> None:
-        size = sum(len(event.data) + EVENT_OVERHEAD for event in batch)
+    @property
+    def following_runs(self) -> bool:
+        return any(watcher.run_id for watchers in self._watchers.values() for watcher in watchers)
+
+    def publish(self, thread_id: str, batch: Sequence[Event], size: int = 0) -> None:
+        """Hand over some of one run's events, which may not be stored yet."""
         for watcher in self.watchers(thread_id):
-            if watcher.wants_events:
+            if watcher.hears(batch[0].run_id):
                 watcher.offer(batch, size)
 
     def committed(self, pages: Sequence[Page]) -> None:
         for page in pages:
-            if not (watchers := self.watchers(page.id)):
-                continue
-            thread = page.thread
-            # These end a run without an `end` event.
-            silent = page.erased or any(run.finished and not run.attempt for run in page.runs)
-            for watcher in watchers:
-                if thread and page.events:
-                    watcher.stored = thread.last_event
-                if silent or (page.events and watcher.wants_events):
-                    watcher.wake(stale=silent)
+            for watcher in self.watchers(page.id):
+                watcher.committed(page)
 
     def changed_elsewhere(self, thread_ids: Collection[str]) -> None:
         for thread_id in thread_ids:
