@@ -8,7 +8,7 @@ import typer
 from stepwell.cli import check, db, dev, draw, init, run, serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (init.init, dev.dev, serve.serve, run.run, check.check, draw.draw):
+for command in (init.init, dev.dev, serve.serve, serve.worker, run.run, check.check, draw.draw):
     app.command()(command)
 app.add_typer(db.db, name="db")
 

@@ -6,16 +6,21 @@ import ipaddress
 import logging
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import uvicorn
+from fastapi import FastAPI
 from pydantic import ValidationError
 
-from stepwell.api import create_app
-from stepwell.db import DatabaseError
+from stepwell.api import create_app, errors
+from stepwell.api.routes import system
+from stepwell.cli.shutdown import GracefulServer
+from stepwell.cli.supervisor import supervise
+from stepwell.db import DatabaseError, open_database
 from stepwell.registry.project import Project, ProjectError, load_project
+from stepwell.runs.server import Server, database_url
 from stepwell.settings import Settings
 
 log = logging.getLogger("stepwell")
@@ -43,33 +48,63 @@ def configure(**options: Any) -> tuple[Project, Settings]:
     return project, _settings(given)
 
 
-def run_server(**options: Any) -> None:
+def run_server(*, api: bool = True, **options: Any) -> None:
+    """Without `api` it only executes runs, and answers health checks if it is given a port."""
     with one_message():
         project, settings = configure(**options)
-        logging.basicConfig(level="WARNING", format="%(asctime)s %(levelname)s %(message)s")
-        log.setLevel(settings.log_level.upper())
-        listener = _listen(project, settings)
-        app = create_app(project, settings)
-        config = uvicorn.Config(
-            app, lifespan="off", log_config=None, access_log=False, server_header=False, timeout_keep_alive=75,
-            timeout_graceful_shutdown=int(settings.drain_seconds),
-        )  # fmt: skip
-
-        async def serve() -> None:
-            async with app.router.lifespan_context(app):
-                _announce(project, settings, listener, app.state.server.database.name)
-                gc.freeze()
-                await _Server(config).serve([listener])
-
-        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(serve())
+        _start_logging(settings)
+        if (settings.workers > 1 or not api or not settings.max_running) and not _is_shared(settings):
+            wish = "A worker" if not api else "--workers" if settings.workers > 1 else "STEPWELL_MAX_RUNNING=0"
+            raise StartError(f"{wish} needs Postgres, because SQLite serves one process. Pass --database-url.")
+        guarded = bool(not api or settings.api_keys or project.auth or settings.no_auth)
+        listeners = [_listen(settings, guarded)] if api or "port" in settings.model_fields_set else []
+        announce = partial(_announce, project, settings, listeners if api else [])
+        if settings.workers == 1:
+            _serve(project, settings, api, listeners, announce)
+        else:
+            supervise(settings.workers, partial(_run_child, options, api, listeners), announce)
 
 
-class _Server(uvicorn.Server):
-    def handle_exit(self, sig: int, frame: Any) -> None:
-        super().handle_exit(sig, frame)
-        # uvicorn would raise the signal again on its way out, before the runs have been handed on.
-        self._captured_signals.clear()
+def _run_child(options: dict[str, Any], api: bool, listeners: list[socket.socket], ready: Callable[[], None]) -> None:
+    with one_message():
+        project, settings = configure(**options)
+        _start_logging(settings)
+        _serve(project, settings, api, listeners, ready)
+
+
+def _serve(
+    project: Project, settings: Settings, api: bool, listeners: list[socket.socket], ready: Callable[[], None]
+) -> None:
+    app = create_app(project, settings) if api else _health_app(Server(project, settings))
+    http = GracefulServer(app, app.state.server)
+
+    async def serve() -> None:
+        async with app.router.lifespan_context(app):
+            http.catch_signals()
+            ready()
+            gc.freeze()
+            await http.serve(listeners)
+        http.exit_soon()
+
+    with asyncio.Runner(loop_factory=http.config.get_loop_factory()) as runner:
+        runner.run(serve())
+
+
+def _health_app(server: Server) -> FastAPI:
+    app = FastAPI(lifespan=lambda _: server.running(), openapi_url=None)
+    app.state.server = server
+    app.include_router(system.health)
+    errors.install(app)
+    return app
+
+
+def _start_logging(settings: Settings) -> None:
+    logging.basicConfig(level="WARNING", format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(settings.log_level.upper())
+
+
+def _is_shared(settings: Settings) -> bool:
+    return settings.database_url is not None and open_database(settings.database_url).shared
 
 
 def _settings(given: dict[str, Any]) -> Settings:
@@ -80,11 +115,10 @@ def _settings(given: dict[str, Any]) -> Settings:
         raise StartError(f"STEPWELL_{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
 
 
-def _listen(project: Project, settings: Settings) -> socket.socket:
+def _listen(settings: Settings, guarded: bool) -> socket.socket:
     try:
         found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0])
-        guarded = settings.api_keys or project.auth or settings.no_auth
         if not guarded and not ipaddress.ip_address(address[0]).is_loopback:
             raise StartError(
                 f"Anyone who can reach {settings.host} could read every thread. "
@@ -95,9 +129,13 @@ def _listen(project: Project, settings: Settings) -> socket.socket:
         raise StartError(f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}") from None
 
 
-def _announce(project: Project, settings: Settings, listener: socket.socket, database: str) -> None:
+def _announce(project: Project, settings: Settings, listeners: list[socket.socket]) -> None:
     if project.ignored:
         log.warning("stepwell does not act on these keys of %s: %s", project.file, ", ".join(project.ignored))
+    graphs, database = ", ".join(project.graphs), open_database(database_url(settings)).name
+    if not listeners:
+        log.info("Running %s, with data in %s", graphs, database)
+        return
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    url = f"http://{host}:{listener.getsockname()[1]}{project.http.mount_prefix}"
-    log.info("Serving %s at %s, with data in %s", ", ".join(project.graphs), url, database)
+    url = f"http://{host}:{listeners[0].getsockname()[1]}{project.http.mount_prefix}"
+    log.info("Serving %s at %s, with data in %s", graphs, url, database)

@@ -1,4 +1,4 @@
-"""`stepwell serve`."""
+"""`stepwell serve` and `stepwell worker`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +11,8 @@ Host = Annotated[str | None, typer.Option(help="The address to listen on.", show
 Port = Annotated[int | None, typer.Option(show_default="2024")]
 DatabaseUrl = Annotated[str | None, typer.Option(help="postgresql://...", show_default="SQLite in .stepwell/")]
 NoAuth = Annotated[bool, typer.Option("--no-auth", help="Serve beyond loopback with no keys and no auth handler.")]
+Workers = Annotated[int | None, typer.Option(help="How many processes. Several need Postgres.", show_default="1")]
+HealthPort = Annotated[int | None, typer.Option(help="Answer /ok on this port, for probes.", show_default="none")]
 
 
 def serve(
@@ -19,9 +21,28 @@ def serve(
     host: Host = None,
     port: Port = None,
     database_url: DatabaseUrl = None,
+    workers: Workers = None,
     no_auth: NoAuth = False,
 ) -> None:
     """Serve graphs over HTTP. Every option is also a STEPWELL_* environment variable."""
     from stepwell.cli.process import run_server
 
-    run_server(graphs=graphs, config=config, host=host, port=port, database_url=database_url, no_auth=no_auth)
+    run_server(
+        graphs=graphs, config=config, host=host, port=port, database_url=database_url, workers=workers, no_auth=no_auth
+    )
+
+
+def worker(
+    graphs: Graphs = None,
+    config: Config = None,
+    host: Host = None,
+    port: HealthPort = None,
+    database_url: Annotated[str | None, typer.Option(help="postgresql://...", show_default=False)] = None,
+    workers: Workers = None,
+) -> None:
+    """Execute queued runs, crons and webhooks, without the HTTP API. It needs Postgres."""
+    from stepwell.cli.process import run_server
+
+    run_server(
+        api=False, graphs=graphs, config=config, host=host, port=port, database_url=database_url, workers=workers
+    )

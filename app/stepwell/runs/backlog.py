@@ -107,7 +107,8 @@ class Backlog:
             return
         if self._saving:
             await asyncio.shield(self._saving)
-        if self._rows and not self._closed:
+        # Another caller may just have begun a save that took our rows.
+        if self._saving or (self._rows and not self._closed):
             await asyncio.shield(self._start_saving())
 
     async def close(self) -> Progress:
@@ -116,7 +117,7 @@ class Backlog:
         if self._timer:
             self._timer.cancel()
         if self._saving:
-            await self._saving
+            await asyncio.shield(self._saving)
         while self._spool:
             await self._store(self._take())
         self._spool.close()
@@ -142,7 +143,7 @@ class Backlog:
 
     async def _save(self) -> None:
         try:
-            if self._rows or self._events or self._spool:
+            if (self._rows or self._events or self._spool) and not self._closed:
                 self._rows_in_flight = self._rows
                 await self._store(self._take())
         finally:

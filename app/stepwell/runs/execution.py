@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from langchain_core.runnables import RunnableConfig
 
@@ -14,6 +14,7 @@ from stepwell.checkpoint.sql import SqlSaver
 from stepwell.db import DatabaseUnavailable
 from stepwell.engine.host import Host, RunResult
 from stepwell.errors import GraphDrained
+from stepwell.registry.events import run_graph
 from stepwell.registry.factories import Purpose
 from stepwell.registry.protocol import Graph
 from stepwell.runs import events, lifecycle, snapshots, wire
@@ -25,19 +26,18 @@ from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Claim, Ending, Progress, Standing
 from stepwell.runs.records import CancelAction, Json, RunStatus
 from stepwell.runs.request import RunRequest
-from stepwell.runs.saver import AttemptSaver
+from stepwell.runs.saver import RETRY_SECONDS, AttemptSaver
 from stepwell.runs.services import Services
 from stepwell.runtime import RunControl, ServerInfo
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-RETRY_SECONDS = 0.25
 
 
 class Execution:
     def __init__(self, services: Services, claim: Claim, request: RunRequest) -> None:
         self._services, self._request = services, request
-        self.run, self._thread = claim
+        self.run, self._thread = claim.run, claim.thread
         self.control = RunControl()
         self._backlog = Backlog(self.run.thread_id, self._save, every_step=request.durability == "sync")
         self.feed = Feed(claim, self._backlog, services.hub)
@@ -47,6 +47,8 @@ class Execution:
         self._lost: Exception | None = None
         """Why nothing more can be saved."""
         self._reply: bytes | None = None
+        self._stopped = self._overdue = self._cut_off = False
+        self._last_stored = claim.thread.last_event
 
     def cancel(self, action: CancelAction) -> None:
         self.run.cancel = action
@@ -56,24 +58,34 @@ class Execution:
         self._lost = self._lost or reason
         self._stop()
 
+    def hand_on(self) -> None:
+        """Stop in the middle of a step, and let another process take it from its start."""
+        self._stop()
+
     async def execute(self) -> None:
-        self.feed.chunk("start", (), {"run_id": self.run.id, "attempt": self.run.attempt})
+        self.feed.begin(self._request.stream_mode, self._describe)
         ending = await self._attempt()
         self.feed.close()
         rest = await self._backlog.close()
         try:
             if ending is None and not self.run.cancel:
                 await self._save(rest)
-                await self._commit(partial(lifecycle.release, attempt=self.run, crashed=False))
-            else:
-                await self._finish(ending or Ending("interrupted", None), rest)
+                if not self._lost:
+                    return await self._commit(partial(lifecycle.release, attempt=self.run, crashed=self._cut_off))
+            await self._finish(ending or Ending("interrupted", None), rest)
         except Fenced:
             log.info("Run %s was taken over or deleted, and stops here", self.run.id)
             self._services.hub.changed_elsewhere([self.run.thread_id])
 
     def _stop(self) -> None:
+        self._stopped = True
+        self.control.request_drain()  # For a node that swallows the cancellation.
         if self._scope and not self._scope.expired():
             self._scope.reschedule(0)
+
+    def _time_out(self) -> None:
+        self._overdue = True
+        self._stop()
 
     async def _attempt(self) -> Ending | None:
         """None if the run is to be handed on."""
@@ -81,24 +93,33 @@ class Execution:
         if self.run.crashes >= settings.max_crashes:
             message = f"The process running it died {self.run.crashes} times in a row (max_crashes)"
             return Ending("error", None, {"error": "WorkerCrashed", "message": message})
-        if self.run.cancel:
-            return Ending("interrupted", None)
-        scope = self._scope = asyncio.timeout(settings.max_run_seconds)
-        try:
-            async with scope:
-                return self._succeed(await self._run_graph())
-        except GraphDrained:
+        if self._stopped or self.run.cancel:
             return None
+        deadline = asyncio.get_running_loop().call_later(settings.max_run_seconds, self._time_out)
+        try:
+            async with asyncio.timeout(None) as self._scope:
+                return self._succeed(await self._run_graph())
         except BaseException as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            if not scope.expired():
-                log.error("Run %s of %r failed", self.run.id, self.run.graph_id, exc_info=error, extra=self._names())
-                return Ending("error", None, self._describe(error))
-            message = f"The run took more than {settings.max_run_seconds:g} seconds, the limit (max_run_seconds)"
-            return Ending("timeout", None, {"error": "TimeoutError", "message": message})
+            return self._fail(error)
         finally:
             self._scope = None
+            deadline.cancel()
+
+    def _fail(self, error: BaseException) -> Ending | None:
+        settings = self._services.settings
+        if self._overdue:
+            message = f"The run took more than {settings.max_run_seconds:g} seconds, the limit (max_run_seconds)"
+            return Ending("timeout", None, {"error": "TimeoutError", "message": message})
+        if self._stopped or isinstance(error, GraphDrained):
+            return None
+        if isinstance(error, DatabaseUnavailable) and self.run.crashes + 1 < settings.max_crashes:
+            # A node used the store during an outage. Its step is taken again once the database is back.
+            self._cut_off = True
+            return None
+        log.error("Run %s of %r failed", self.run.id, self.run.graph_id, exc_info=error, extra=self._names())
+        return Ending("error", None, self._describe(error))
 
     async def _run_graph(self) -> RunResult:
         services, request, run = self._services, self._request, self.run
@@ -116,7 +137,8 @@ class Execution:
                 secret_keys=services.secret_keys,
             )
             has_context = request.context is not None or "configurable" in request.config
-            return await graph.arun(
+            return await run_graph(
+                graph,
                 None if run.consumed else request.graph_input(),
                 config,
                 host=host,
@@ -157,9 +179,17 @@ class Execution:
             if ending.standing is None or attempt.cancel or self._lost:
                 ending = await self._settle(ending, rest, attempt.cancel)
                 rest = Progress(rest.number + 1, (), ())
-            closing = self.feed.closing(*_last_chunks(ending))
+            closing = self.feed.end(ending)
+            if self._lost:  # The events that could not be saved must not look like a gap.
+                closing[0].after = self._last_stored
             last = replace(rest, batches=[*rest.batches, events.pack(closing)])
-            late = await self._commit(partial(lifecycle.finish, attempt=attempt, progress=last, ending=ending))
+            try:
+                late = await self._commit(partial(lifecycle.finish, attempt=attempt, progress=last, ending=ending))
+            except Exception as error:
+                if self._lost or isinstance(error, Fenced):
+                    raise
+                self._lost = error
+                continue
             if late is None:
                 break
             self.run.cancel = late
@@ -197,6 +227,8 @@ class Execution:
             await self._commit(partial(lifecycle.save, attempt=self.run, progress=progress), progress.size)
         except Exception as error:
             self.abandon(error)
+        else:
+            self._last_stored = progress.batches[-1].last if progress.batches else self._last_stored
 
     async def _commit(self, change: Callable[[Page], T], size: int = 0) -> T:
         """An accepted run outlasts any outage."""
@@ -212,9 +244,3 @@ class Execution:
 
     def _names(self) -> Json:
         return {"thread_id": self.run.thread_id, "run_id": self.run.id}
-
-
-def _last_chunks(ending: Ending) -> list[tuple[str, Any]]:
-    _, paused, interrupts = ending.standing or (None, False, {})
-    end = ("end", {"status": ending.status, "paused": paused, "interrupts": interrupts})
-    return [("error", ending.error), end] if ending.error else [end]

@@ -30,6 +30,8 @@ class Claim(NamedTuple):
 
     run: Run
     thread: Thread
+    page: Page
+    """Not a copy: later changes in the claim's transaction show here."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,11 @@ def next_run(page: Page) -> Run | None:
     return run or next((run for run in waiting if run.due_at is None or run.due_at <= page.at), None)
 
 
+def is_suspect(run: Run, max_crashes: int) -> bool:
+    """Whether it has been in a dying process so often that one more time would end it."""
+    return 0 < run.crashes == max_crashes - 1 and not run.cancel
+
+
 def claim(page: Page, worker_id: str) -> Claim | None:
     thread, run = page.thread, next_run(page)
     if thread is None or run is None:
@@ -76,7 +83,7 @@ def claim(page: Page, worker_id: str) -> Claim | None:
     if run.events_after is None:
         run.events_after = thread.last_event
     thread.epoch += 1
-    return Claim(replace(run), replace(thread))
+    return Claim(replace(run), replace(thread), page)
 
 
 def save(page: Page, attempt: Run, progress: Progress) -> None:
@@ -85,7 +92,7 @@ def save(page: Page, attempt: Run, progress: Progress) -> None:
         return
     run.saves = progress.number
     page.rows += progress.rows
-    run.consumed = run.consumed or bool(progress.rows)
+    run.consumed = run.consumed or any(not row.ns for row in progress.rows)
     if roots := [row.id for row in progress.rows if isinstance(row, CheckpointRow) and not row.ns]:
         run.first_checkpoint_id = run.first_checkpoint_id or roots[0]
         run.crashes = 0

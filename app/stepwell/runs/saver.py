@@ -1,5 +1,6 @@
 """Savers whose rows go through the ledger, which fences them."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -9,10 +10,12 @@ from stepwell.checkpoint.queries import SqlTable, insert_rows
 from stepwell.checkpoint.reading import Stored
 from stepwell.checkpoint.rows import Row, Table
 from stepwell.checkpoint.sql import SqlSaver
+from stepwell.db import DatabaseUnavailable
 from stepwell.runs.backlog import Backlog
 from stepwell.runs.services import Services
 
 T = TypeVar("T")
+RETRY_SECONDS = 0.25
 
 
 class AttemptSaver(SqlSaver):
@@ -31,6 +34,16 @@ class AttemptSaver(SqlSaver):
         if self._backlog.blocked and self._backlog.holds(ns):
             raise RuntimeError("An async node must call this subgraph with `await graph.ainvoke(...)`, not `invoke`.")
         return await super().find(thread_id, ns, checkpoint_id)
+
+    async def _read(self, operation: Callable[[Table], T]) -> T:
+        """An accepted run outlasts any outage."""
+        while True:
+            try:
+                return await super()._read(operation)
+            except DatabaseUnavailable:
+                if self._backlog.blocked:
+                    raise
+                await asyncio.sleep(RETRY_SECONDS)
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         with self._backlog.waiting():

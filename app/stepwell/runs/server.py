@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.db import open_database
+from stepwell.db.lock import sole_server
 from stepwell.registry.graphs import Registry
 from stepwell.registry.loading import load_object
 from stepwell.registry.project import Project, is_file, split_reference
 from stepwell.runs.assistants import Assistants
 from stepwell.runs.chores import Chores
-from stepwell.runs.dispatch import Handler, Job, LocalDispatcher
+from stepwell.runs.cluster import Cluster
+from stepwell.runs.dispatch import MOST_AT_ONCE, Handler
 from stepwell.runs.hub import Hub
 from stepwell.runs.ledger import Ledger
 from stepwell.runs.recovery import Reconciler
@@ -41,13 +43,14 @@ class Server:
         self.project, self.settings = project, settings
         registry = Registry(project)
         self.database = database = open_database(database_url(settings), pool_size=settings.pool_size)
-        self.dispatcher = LocalDispatcher()
+        self.cluster = Cluster(database, settings.lease_seconds)
+        self.dispatcher = self.cluster.dispatcher
         self.store = SqlStore(database, **_store_options(project))
         self.ledger, self.hub = Ledger(database, self.dispatcher), Hub(database)
         self.services = services = Services(settings, project, registry, database, self.store, self.ledger, self.hub)
         self.tasks = Tasks()
-        self.worker = Worker(services)
-        self.ledger.observers.append(self.hub.committed)
+        self.worker = Worker(services, self.dispatcher.wake)
+        self.ledger.observers += [self.hub.committed, self.cluster.committed]
         self.assistants = Assistants(services)
         self.threads = Threads(services)
         self.states = States(services, self.threads)
@@ -58,22 +61,29 @@ class Server:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
+            stack.enter_context(sole_server(self.database))
             stack.push_async_callback(self.database.close)
             await self.database.migrate()
             await self.assistants.register_defaults()
+            reconciler = Reconciler(self.services, self.worker, self.dispatcher)
+            await stack.enter_async_context(self.cluster.joined(self.worker.id, reconciler))
             stack.push_async_callback(self.ledger.drain)
             await stack.enter_async_context(self.tasks)
-            stack.push_async_callback(self.worker.drain)
-            reconciler = Reconciler(self.services, self.worker)
-            await reconciler.recover()
-            await reconciler.remind()
-            self.tasks.start(self.dispatcher.serve(self._handle))
+            stack.push_async_callback(self.drain)
+            await reconciler.start(self.tasks)
+            self.tasks.start(self.dispatcher.serve(self.handlers, self._room))
             self.tasks.start(self.store.keep_sweeping())
             self.chores.start(self.tasks)
             yield
 
-    async def _handle(self, job: Job) -> float | None:
-        return await self.handlers[job.kind](job)
+    async def drain(self) -> None:
+        """Stop taking work and hand on what is here. Requests are still answered, and their runs queued."""
+        if not self.worker.draining:
+            await self.worker.drain()
+            self.cluster.retire()
+
+    def _room(self, kind: str) -> int:
+        return self.worker.room if kind == "run" or self.worker.draining else MOST_AT_ONCE
 
 
 def _store_options(project: Project) -> dict[str, Any]:

@@ -11,6 +11,23 @@ from stepwell.db import DatabaseUnavailable
 log = logging.getLogger(__name__)
 
 
+class Bell:
+    """Wakes one waiter. A ring while nobody waits is kept for the next wait."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+        self.ring = self._rung.set
+
+    async def wait(self, seconds: float | None = None) -> None:
+        timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.ring)
+        try:
+            await self._rung.wait()
+        finally:
+            self._rung.clear()
+            if timer:
+                timer.cancel()
+
+
 class Tasks:
     """Unlike a task group, one task's failure is logged and spares the rest. Leaving the block cancels them all."""
 
@@ -24,8 +41,9 @@ class Tasks:
         task.add_done_callback(self._forget)
         return task
 
-    def repeat(self, chore: Callable[[], Awaitable[object]], seconds: float) -> None:
-        self.start(_repeat(chore, seconds))
+    def repeat(self, chore: Callable[[], Awaitable[object]], seconds: float | None, bell: Bell | None = None) -> None:
+        """At once, and then after each pause, which the bell cuts short."""
+        self.start(_repeat(chore, seconds, bell or Bell()))
 
     async def wait(self, seconds: float) -> None:
         if self._tasks:
@@ -48,17 +66,17 @@ class Tasks:
             _report(error)
 
 
-async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> None:
+async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float | None, bell: Bell) -> None:
     while True:
         try:
             await chore()
         except Exception as error:
             _report(error)
-        await asyncio.sleep(seconds)
+        await bell.wait(seconds)
 
 
 def _report(error: BaseException) -> None:
     if isinstance(error, DatabaseUnavailable):
-        log.warning("%s", error)
+        log.debug("%s", error)  # The heartbeat reports an outage, once.
     else:
         log.error("A background task failed", exc_info=error)
