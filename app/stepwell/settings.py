@@ -27,6 +27,7 @@ class Settings(BaseSettings):
     pool_size: PositiveInt = 10
     workers: PositiveInt = 1
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "text", "json"] = "auto"
 
     api_keys: CommaList = Field(default=[], repr=False)
     no_auth: bool = False

@@ -7,6 +7,7 @@ import pytest
 import zstandard
 from sqlalchemy import inspect, text
 
+from stepwell.checkpoint.envelope import unseal
 from stepwell.db import open_database
 
 KEY, PASSWORD, PIN = "sk-example-0123456789", "open-sesame-42", "pin-31415926"
@@ -39,8 +40,13 @@ def stored_bytes(url):
             await database.close()
 
     cells = [cell if isinstance(cell, bytes) else str(cell).encode() for cell in asyncio.run(read())]
-    frames = [cell[cell.index(zstandard.FRAME_HEADER) :] for cell in cells if zstandard.FRAME_HEADER in cell]
-    return b"".join([*cells, *(zstandard.ZstdDecompressor().decompressobj().decompress(frame) for frame in frames)])
+    return b"".join(map(opened, cells))
+
+
+def opened(cell):
+    if cell.startswith(zstandard.FRAME_HEADER):
+        return zstandard.decompress(cell)
+    return unseal(cell) if cell[1:].startswith(zstandard.FRAME_HEADER) else cell
 
 
 def leaks(*places):

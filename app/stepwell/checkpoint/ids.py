@@ -32,6 +32,10 @@ def created_at(checkpoint_id: str) -> str:
     return moment.isoformat(timespec="microseconds")
 
 
+def seconds_between(earlier: str, later: str) -> float:
+    return (_tick(later) - _tick(earlier)) / 1e7
+
+
 def _tick(checkpoint_id: str) -> int:
     return int(checkpoint_id[:8] + checkpoint_id[9:13] + checkpoint_id[15:18], 16)
 

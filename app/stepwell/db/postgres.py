@@ -6,6 +6,7 @@ so connections stay checked out, in autocommit, and BEGIN and COMMIT go straight
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -20,6 +21,7 @@ from stepwell.db.database import Database, DatabaseError, DatabaseUnavailable, O
 from stepwell.db.portal import Portal
 
 CONNECT_SECONDS = 5
+KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_USER_TIMEOUT": 15_000}
 # A frozen process must not keep its row locks. LOCAL, because a pooler lends the session to others afterwards.
 BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 4000"
 
@@ -53,7 +55,7 @@ class PostgresDatabase(Database):
         cache = 0 if self.behind_pooler else 500
         try:
             urlsplit(self._dsn).port  # noqa: B018 - raises for a password that swallowed the host
-            return await asyncpg.connect(
+            connection = await asyncpg.connect(
                 self._dsn, timeout=self._timeout, statement_cache_size=cache, max_cacheable_statement_size=0
             )
         except ValueError:
@@ -61,6 +63,8 @@ class PostgresDatabase(Database):
             raise DatabaseError("The database URL is malformed. Percent-encode / ? # and @ in a password.") from None
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise self._unavailable(error) from None
+        _notice_silence(connection._transport.get_extra_info("socket"))
+        return connection
 
     async def close(self) -> None:
         here = asyncio.get_running_loop()
@@ -137,6 +141,15 @@ class PostgresDatabase(Database):
     def _unavailable(self, error: BaseException) -> DatabaseUnavailable:
         cause = getattr(error, "orig", error)
         return DatabaseUnavailable(f"Cannot reach the database {self.name}: {str(cause) or type(cause).__name__}")
+
+
+def _notice_silence(link: socket.socket) -> None:
+    """By default, a connection that is cut without a reset hangs for a quarter of an hour."""
+    if link.family in (socket.AF_INET, socket.AF_INET6):
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in KEEPALIVE.items():
+            if hasattr(socket, name):
+                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 class _Pool:

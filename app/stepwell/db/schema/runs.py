@@ -37,7 +37,7 @@ threads = table(
     Column("ttl_strategy", Text),
     Column("expires_at", Instant),
     Index(None, "status", "created_at"),
-    _partial("threads_expiring", "expires_at", where="expires_at IS NOT NULL"),
+    _partial("threads_expiring", "temporary", "expires_at", where="expires_at IS NOT NULL"),
 )
 
 runs = table(
