@@ -59,7 +59,7 @@ def _match(new: bytes, name: bytes, old: bytes) -> list[Piece]:
         if end - start < _SHORTEST_SEARCH or misses == len(_PROBE_SIZES):
             continue
         size = min(_PROBE_SIZES[misses], (end - start) // 3)
-        at = (start + end - size) // 2
+        at = start + (end - start - size) * 5 // 11  # The very middle of equal items is a seam between two.
         found = _locate(new[at : at + size], old, low, high, at - start, end - at)
         first, last = _widen(new, old, at, found, start, end) if found >= 0 else (at, at)
         if last - first >= min(_CONVINCING_MATCH, (end - start) // 4):
