@@ -53,6 +53,10 @@ class TaskScope(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self.config)
 
+    @property
+    def scope(self) -> "TaskScope":
+        return self
+
     def copy(self) -> RunnableConfig:
         return self.config.copy()
 
@@ -60,10 +64,20 @@ class TaskScope(Mapping[str, Any]):
         return self
 
 
+class Handle:
+    """Holds the scope in a config, where a bare mapping that contains that config would trap whoever walks it."""
+
+    __slots__ = ("scope",)
+
+    def __init__(self, scope: TaskScope) -> None:
+        self.scope = scope
+
+
 def find_scope() -> TaskScope | None:
     config: Any = var_child_runnable_config.get()
     if isinstance(config, dict):
-        config = config.get(CONF, {}).get(SCOPE)
+        handle = config.get(CONF, {}).get(SCOPE)
+        config = handle.scope if handle else None
     return cast("TaskScope | None", config)
 
 

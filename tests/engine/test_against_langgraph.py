@@ -13,11 +13,16 @@ from types import SimpleNamespace
 from typing import Annotated
 
 import langgraph.graph
+import langgraph.managed
+import langgraph.types
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from typing_extensions import TypedDict
 
 import stepwell.graph
+from stepwell.errors import InvalidUpdateError
+from tests.engine.graphs import wire
 
 THREAD = {"configurable": {"thread_id": "t"}, "recursion_limit": 200}
 MODES = ["values", "updates", "custom", "tasks", "checkpoints"]
@@ -105,6 +110,9 @@ def build(api, shape, failed, prefix="n"):
             answers = [api.types.interrupt(f"{name}?{n}{state.get('note')}") for n in range(node.questions)]
             if node.fails_once and name not in failed:
                 failed.add(name)
+                # LangGraph loses the routes of a sibling that it cancels half way, so let them finish.
+                for _ in range(1500):
+                    await asyncio.sleep(0)
                 raise ConnectionError(name)
             writer(name)
             update = None if node.silent else {log: [name, *answers], "peak": len(state.get(log, ())) + 1}
@@ -169,7 +177,7 @@ class Driver:
         try:
             async for chunk in self.graph.astream(value, config, stream_mode=MODES, subgraphs=True):
                 chunks.append(chunk)
-        except ConnectionError:  # How far the siblings got is a race, so only where a retry ends up is compared.
+        except ConnectionError:  # Only where the retry ends up is compared.
             return await self.run(None)
         return chunks
 
@@ -205,6 +213,8 @@ async def compare(shape, breakpoints, script):
     ours, theirs = (Driver(package, shape, breakpoints) for package in (stepwell.graph, langgraph.graph))
     for action, pick in [("input", 0), *script]:
         streams = [await driver.act(action, pick) for driver in (ours, theirs)]
+        if not theirs.past_is_clean:  # A goto has a checkpoint of its own here.
+            streams = [[chunk for chunk in chunks if chunk[1] != "checkpoints"] for chunks in streams]
         if not theirs.failed:
             assert comparable(streams[0]) == comparable(streams[1])
         if not theirs.past_is_clean:
@@ -232,7 +242,7 @@ def comparable(chunks):
 ACTIONS = ["answer", "answer", "answer one", "continue", "input", "replay", "edit", "goto"]
 
 
-@settings(max_examples=max(150, settings.default.max_examples))
+@settings(max_examples=max(200, settings.default.max_examples))
 @given(
     shapes(),
     rarely(st.dictionaries(st.sampled_from(["interrupt_before", "interrupt_after"]), st.just(["n1"])), {}),
@@ -240,3 +250,19 @@ ACTIONS = ["answer", "answer", "answer one", "continue", "input", "replay", "edi
 )
 def test_same_behaviour(shape, breakpoints, script):
     asyncio.run(compare(shape, breakpoints, script))
+
+
+@pytest.mark.parametrize(
+    "result", [langgraph.types.Command(goto="a"), {"__interrupt__": [langgraph.types.Interrupt(1)]}]
+)
+def test_langgraphs_own_objects_are_refused_not_dropped(result):
+    with pytest.raises(InvalidUpdateError, match="LangGraph's"):
+        wire("^>a", a=lambda state: result).compile().invoke({})
+
+
+def test_langgraphs_own_annotations_are_refused():
+    class State(TypedDict):
+        left: langgraph.managed.RemainingSteps
+
+    with pytest.raises(TypeError, match="'left'"):
+        stepwell.graph.StateGraph(State)

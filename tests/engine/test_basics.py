@@ -124,8 +124,11 @@ def test_waiting_for_uneven_branches(how):
 
 
 def test_input_output_and_context_schemas():
-    In = TypedDict("In", {"litres": int})
-    Out = TypedDict("Out", {"notes": Annotated[list, operator.add]})
+    class In(TypedDict):
+        litres: int
+
+    class Out(TypedDict):
+        notes: Annotated[list, operator.add]
 
     @dataclass
     class Site:

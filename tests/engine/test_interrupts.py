@@ -115,6 +115,7 @@ def test_goto_end_finishes_a_paused_thread(run):
     assert run.invoke(graph, Command(goto=END, update={"x": 1}), T) == {"log": ["a"], "x": 1}
     state = graph.get_state(T)
     assert (state.values, state.next, state.interrupts) == ({"log": ["a"], "x": 1}, (), ())
+    assert next(graph.get_state_history(T)) == state
     assert run.invoke(graph, {}, T)["log"] == ["a", "a"]
 
 

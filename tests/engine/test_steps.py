@@ -204,7 +204,8 @@ def test_delta_channel_reads_like_a_reducer_across_runs_and_forks(run):
 
 
 def test_node_annotation_narrows_input_and_adds_private_keys(run):
-    Hidden = TypedDict("Hidden", {"secret": int})
+    class Hidden(TypedDict):
+        secret: int
 
     def reveal(state: Hidden):
         return {"x": dict(state)}
@@ -319,7 +320,7 @@ def test_a_bound_limit_survives_batch_and_pipes_but_not_an_explicit_25():
     graph = counter(seen, stop_at=1).compile().with_config(recursion_limit=80)
     graph.batch([{"x": 0}])
     (RunnableLambda(dict) | graph).invoke({"x": 0})
-    graph.invoke({"x": 0}, {"recursion_limit": 25})
+    graph.invoke({"x": 0}, {"recursion_limit": 25, "tags": [], "metadata": {}, "callbacks": [], "configurable": {}})
     assert seen == [79, 79, 24]
 
 

@@ -198,7 +198,8 @@ def test_callbacks_see_graphs_nodes_routers_and_models_as_a_tree(run):
 
 
 def test_ui_messages_are_streamed_and_kept(run):
-    Screen = TypedDict("Screen", {"ui": Annotated[list, ui_message_reducer]})
+    class Screen(TypedDict):
+        ui: Annotated[list, ui_message_reducer]
 
     def show(state):
         push_ui_message("card", {"a": 1}, id="c")

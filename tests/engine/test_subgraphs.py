@@ -80,7 +80,10 @@ def test_a_node_that_calls_a_subgraph_twice_resumes_each_call(run):
 
 @pytest.mark.parametrize("mode", [None, True, False])
 def test_parallel_sends_to_a_subgraph_each_get_their_own_answer(run, mode):
-    Job = TypedDict("Job", {"job": int, "log": Annotated[list, operator.add]})
+    class Job(TypedDict):
+        job: int
+        log: Annotated[list, operator.add]
+
     inner = wire("^>j", Job, j=lambda s: {"log": [(s["job"], interrupt(s["job"]))]}).compile(checkpointer=mode)
     graph = saved(wire("", s=inner).add_conditional_edges(START, lambda s: [Send("s", {"job": n}) for n in (1, 2)]))
     ids = {i.value: i.id for i in run.invoke(graph, {}, T)["__interrupt__"]}

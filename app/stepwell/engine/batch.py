@@ -118,7 +118,7 @@ class Batch(Generic[Job]):
             if not carry_on and not self._stopping:
                 # The first `width` jobs count as having started together, whichever lane got to them first.
                 self._stopping = True
-                self._drop(self._beyond_width)
+                self._drop(len(self._queue) if self._crash else self._beyond_width)
         self.signal.set()
 
     def _thread_lane(self) -> None:

@@ -114,7 +114,7 @@ def _snapshot(graph: "AnyGraph", saved: CheckpointTuple, pending: bool, answered
 
 
 def _with_pending(state: State, agenda: Agenda) -> dict[str, Any]:
-    state.apply([write for write in agenda.amendments if write[0] in state.layout.channels])
+    state.apply(agenda.amendments)
     writes = [write for task in agenda.tasks if task.done for write in task.writes]
     return state.preview(state.fold(writes, trial=True)) if writes else state.values
 

@@ -27,8 +27,6 @@ RETURN = "__return__"
 """The result of a branch, filed under `task id/branch`."""
 CALLER = "00000000-0000-0000-0000-000000000000"
 """The task id under which a Command that was given as input files its update."""
-AGENDA = "__agenda__"
-"""Among the caller's writes, the tasks as its `goto` left them."""
 
 
 def address(thread_id: Any, ns: str, checkpoint_id: str | None = None, parents: Any = None) -> RunnableConfig:
@@ -44,10 +42,7 @@ def load_pending(agenda: Agenda, saved: CheckpointTuple, amendments: bool) -> No
     """Give the tasks what they have written since the checkpoint. The state is not touched."""
     pending, channels = saved.pending_writes or (), agenda.program.layout.channels
     if amendments:
-        agenda.amendments = [(key, value) for task_id, key, value in pending if task_id == CALLER]
-        for key, value in agenda.amendments:
-            if key == AGENDA:
-                agenda.load(saved.checkpoint | value)
+        agenda.amendments = [(key, value) for task_id, key, value in pending if task_id == CALLER and key in channels]
     tasks = {task.id: task for task in agenda.tasks}
     for task_id, key, value in pending:
         task = tasks.get(task_id.partition("/")[0] if key == RETURN else task_id)
@@ -96,7 +91,7 @@ class Recorder:
         self._thread_id, self._ns, self._untracked = settings.thread_id, ns, layout.untracked
         self._lock = threading.Lock()
         self._filed: set[tuple[str, str]] = set()
-        config = address(self._thread_id, ns)
+        config: RunnableConfig = {**address(self._thread_id, ns), "metadata": self._common}
         self.inner: Journal = settings.saver.journal(config, start, enclosing.inner if enclosing else None)
         self._held = Held(self.inner) if settings.durability == "exit" else None
         self._journal: Journal | Held = self._held or self.inner

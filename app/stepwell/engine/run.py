@@ -66,11 +66,11 @@ class Run:
         self.before, self.after = graph.interrupt_before_nodes, graph.interrupt_after_nodes
         self.output_view: View = graph.program.output
         self.plain = not settings.traced and not (settings.host and settings.host.around_task)
-        self.root: Run = self
+        self._root: Run | None = None
         self.call_ns = self.ns = ""
         self.path: Namespace = ()
         if parent is not None:
-            self.root = parent.run.root
+            self._root = parent.run.root
             self.call_ns = self.ns = parent.subgraph_ns()
             if graph.checkpointer is True:
                 self.ns = lasting_ns(self.ns)
@@ -78,6 +78,10 @@ class Run:
             for stream in parent.run.streams:
                 if stream.subgraphs:
                     self.subscribe(stream)
+
+    @property
+    def root(self) -> "Run":
+        return self._root or self  # Not stored, as a cycle would keep the state alive until the next collection.
 
     def subscribe(self, stream: Stream) -> None:
         self.streams += (stream,)
@@ -181,7 +185,7 @@ class Run:
 
     def _check_wanted(self) -> None:
         """A thread cannot be stopped, so a subgraph on one may outlive the run that called it."""
-        if self.root.closed:
+        if self._root and self._root.closed:
             raise asyncio.CancelledError
 
     def _pauses_at(self, breakpoints: Collection[str], names: Sequence[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
 from pydantic import TypeAdapter
 
-from stepwell.config import SCOPE, TaskScope, current_scope, find_scope
+from stepwell.config import SCOPE, Handle, TaskScope, current_scope, find_scope
 from stepwell.constants import CONF, MISSING
 from stepwell.engine.agenda import Task, digest
 from stepwell.engine.batch import Batch
@@ -133,7 +133,7 @@ class Scope(TaskScope):
                 "tags": base["tags"].copy(),
                 "metadata": self.metadata(),
                 "callbacks": with_handlers(callbacks, [*observers, self.watch] if self.watch else observers),
-                CONF: base[CONF] | address | {SCOPE: self},
+                CONF: base[CONF] | address | {SCOPE: Handle(self)},
             }
             config.pop("run_name", None)
             config.pop("run_id", None)
@@ -286,7 +286,7 @@ async def _branches(calls: Mapping[str, Callable[[], Any]], blocking: bool) -> d
     async def work(key: str, blocking: bool) -> bool:
         scope = scopes.get(key)
         if scope is not None:
-            _set_config(config | {CONF: config[CONF] | {SCOPE: scope}} if isinstance(config, dict) else scope)
+            _set_config(config | {CONF: config[CONF] | {SCOPE: Handle(scope)}} if isinstance(config, dict) else scope)
         try:
             results[key] = calls[key]() if blocking else await calls[key]()
         except Exception as error:

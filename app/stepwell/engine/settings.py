@@ -30,6 +30,8 @@ _ADDRESS = frozenset({"thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint
 _IDENTIFIERS = ("thread_id", "run_id", "assistant_id", "graph_id")
 _SCALARS = (str, int, float)
 _NO_CONFIG: Config = {}
+_FILLED_IN = ("tags", "metadata", "callbacks", "recursion_limit", CONF)
+"""The keys, in order, of a config that has passed through a Runnable and so been given langchain-core's own limit."""
 
 
 class Limit(NamedTuple):
@@ -146,7 +148,7 @@ def resolve(
         dropped = {"run_name", "run_id", "callbacks" if given.get("callbacks") else None}
         ambient = {key: value for key, value in ambient.items() if key not in dropped}
     config = merge(ambient, graph.config, given)
-    parent: Scope | None = config[CONF].get(SCOPE)
+    parent: Scope | None = config[CONF][SCOPE].scope if SCOPE in config[CONF] else None
     if parent is not None and _has_own_thread(graph, given, parent):
         config[CONF], parent = merge(graph.config, given)[CONF], None
         for key in (SCOPE, "checkpoint_ns", "checkpoint_map"):
@@ -166,8 +168,7 @@ def _has_own_thread(graph: "AnyGraph", given: Config, parent: "Scope") -> bool:
 def _limit(graph: "AnyGraph", config: Config, parent: "Scope | None", host: Host | None) -> Limit:
     asked = config.get("recursion_limit")
     inherited = parent.run.settings.limit if parent is not None else None
-    # langchain-core fills in its own default, with every other key, whenever a config passes through a Runnable.
-    filled_in = asked == DEFAULT_RECURSION_LIMIT and not host and config.keys() >= {"callbacks", "tags", "metadata"}
+    filled_in = asked == DEFAULT_RECURSION_LIMIT and not host and tuple(config)[: len(_FILLED_IN)] == _FILLED_IN
     bound = graph.config.get("recursion_limit") if graph.config else None
     if asked is not None and not filled_in and not (inherited and asked == inherited.steps):
         limit = Limit(asked, (host and host.limit_source) or "the call's config", not (host and host.limit_is_default))

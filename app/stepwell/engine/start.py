@@ -11,7 +11,7 @@ from stepwell.constants import CONF, END, INTERRUPT, MISSING, START
 from stepwell.engine import events
 from stepwell.engine.agenda import BY_COMMAND, BY_EDGE, Agenda, Task
 from stepwell.engine.reading import Reader, require_loadable
-from stepwell.engine.recorder import AGENDA, Recorder, load_pending
+from stepwell.engine.recorder import Recorder, load_pending
 from stepwell.engine.state import State
 from stepwell.engine.writes import command_writes, input_writes, targets_of
 from stepwell.errors import AmbiguousResumeError, EmptyInputError, UnknownInterruptError
@@ -85,7 +85,7 @@ def restore(run: "Run", saved: CheckpointTuple | None, past: bool) -> None:
         run.step = saved.metadata["step"] + 1
         run.agenda.load(saved.checkpoint)
         load_pending(run.agenda, saved, amendments=not past)
-        run.state.apply([write for write in run.agenda.amendments if write[0] in layout.channels])
+        run.state.apply(run.agenda.amendments)
     if settings.saver is not None:
         parents = parent.run.lineage() if parent is not None else saved.metadata.get("parents", {}) if saved else {}
         run.recorder = Recorder(settings, layout, run.ns, saved, parents, parent.run.recorder if parent else None)
@@ -198,7 +198,9 @@ def _continue(run: "Run", saved: CheckpointTuple | None, past: bool, command: Co
         _turn_back(run, travel, resume)
     answered = _bind_answers(run, resume) if resume is not MISSING and run.parent is None else []
     amended = command is not None and _amend(run, command, ends and resume is MISSING)
-    _record(run, forks, answered, amended)
+    # An update to a step in progress is one of its pending writes. Any other change needs a checkpoint to show it.
+    replans = amended and command is not None and (bool(command.goto) or not agenda.tasks)
+    _record(run, "fork" if forks else "update" if replans else None, answered, amended)
     run.resuming, run.shown = True, run.state.values
     if run.modes:
         events.values(run)
@@ -256,7 +258,7 @@ def _bind_answers(run: "Run", resume: Any) -> list[Task]:
         )
     else:
         answers = dict.fromkeys(waiting, resume)
-        if not waiting and resume is not None:
+        if not waiting and resume is not None and len(run.agenda.unfinished()) == 1:
             run.spare_answer = [resume]
     for key, answer in answers.items():
         waiting[key].answers = {**waiting[key].answers, key: answer}
@@ -269,26 +271,22 @@ def _amend(run: "Run", command: Command[Any], ends: bool) -> bool:
     targets = run.program.check_targets(targets_of(command.goto), "The input Command")
     writes = command_writes(command, run.program, run.settings.config[CONF].get("run_id"))
     if ends:
-        writes = [*(write for task in agenda.tasks if task.done for write in task.writes), *writes]
+        state.salvage([write for task in agenda.tasks if task.done for write in task.writes])
         agenda.tasks, agenda.deferred = [], {}
     state.apply(writes)
     agenda.add(targets, BY_COMMAND)
     if not agenda.tasks:
         agenda.release_deferred()
-    if targets or ends:
-        plan: dict[str, Any] = {"deferred": {}}
-        agenda.dump(plan)
-        writes.append((AGENDA, plan))
     agenda.amendments = [*agenda.amendments, *writes]
-    return bool(writes)
+    return bool(writes or targets or ends)
 
 
-def _record(run: "Run", forks: bool, answered: list[Task], amended: bool) -> None:
+def _record(run: "Run", source: str | None, answered: list[Task], amended: bool) -> None:
     recorder, agenda = run.recorder, run.agenda
     assert recorder is not None
-    if forks:
+    if source:
         agenda.amendments = ()
-        recorder.checkpoint(run.state, agenda, "fork", run.step)
+        recorder.checkpoint(run.state, agenda, source, run.step)
         recorder.carry(agenda)
         run.step += 1
         return

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from stepwell.channels.binop import replacement
 from stepwell.channels.messages import as_messages, input_message_id
-from stepwell.constants import MISSING
+from stepwell.constants import INTERRUPT, MISSING
 from stepwell.engine.program import Program, Target
 from stepwell.engine.state import Layout, Write
 from stepwell.errors import InvalidUpdateError, ParentCommand
@@ -72,10 +72,17 @@ def _pairs(update: Any, program: Program, subject: str, is_input: bool = False) 
         return update.items()
     if isinstance(update, BaseModel):
         return _model_pairs(update, program.layout)
+    _refuse_foreign(update, subject)
     if dataclasses.is_dataclass(update) and not isinstance(update, type | Send):
         return [(member.name, getattr(update, member.name)) for member in dataclasses.fields(update)]
     advice = "" if is_input else ", a Command or None"
     raise InvalidUpdateError(f"{subject} {update!r:.200}. Expected dict, an instance of the state schema{advice}.")
+
+
+def _refuse_foreign(value: Any, subject: str) -> None:
+    """A Command or a pause of LangGraph's would otherwise pass for unknown keys, and be dropped."""
+    if type(value).__module__.startswith("langgraph."):
+        raise InvalidUpdateError(f"{subject} LangGraph's {type(value).__name__}. Import from stepwell throughout.")
 
 
 def _model_pairs(model: BaseModel, layout: Layout) -> Iterable[Write]:
@@ -102,6 +109,8 @@ def _known(pairs: Iterable[Write], layout: Layout, run_id: Any = None) -> list[W
             writes.append((key, value))
         elif key in layout.managed:
             logger.warning("Ignored a write to %r, which the engine manages.", key)
+        elif key == INTERRUPT and isinstance(value, list) and value:
+            _refuse_foreign(value[0], "The update holds")
     return writes
 
 

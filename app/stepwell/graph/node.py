@@ -16,7 +16,7 @@ from stepwell.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, Tra
 
 __all__ = ["BranchSpec", "Dual", "NodeDefaults", "NodeOptions", "NodeSpec", "StateNode"]
 
-StateNode: TypeAlias = Callable[..., Any] | Runnable[Any, Any] | Dual
+StateNode: TypeAlias = Callable[[Any], Any] | Callable[..., Any] | Runnable[Any, Any] | Dual
 
 
 class NodeDefaults(TypedDict, total=False):
