@@ -78,7 +78,7 @@ def attempt_start(seq: int) -> int:
 
 
 def fill(data: bytes, reference: Reference, fillings: Sequence[bytes]) -> bytes:
-    parts, position = [], 0
+    parts, position = list[bytes](), 0
     for (offset, _), filling in zip(reference.holes, fillings, strict=True):
         parts += (data[position:offset], filling)
         position = offset + len(HOLE)

@@ -54,6 +54,8 @@ class Feed:
             if known[0] is not metadata:  # Every token of a message carries the same object.
                 known = self._metadata = (metadata, wire.dumps(metadata))
             self._add(mode, ns, b"[%b,%b]" % (wire.dumps(message), known[1]))
+        elif mode == "events":
+            self._add(mode, ns, wire.dumps({**data, "data": self._redacted(data["data"])}))
         elif mode not in REPORTS:
             self._add(mode, ns, wire.dumps(data))
         elif mode == "debug":
@@ -92,13 +94,16 @@ class Feed:
         return closing
 
     def _report(self, ns: Namespace, report: Json, head: bytes, tail: bytes) -> Outline:
-        if isinstance(error := report.get("error"), BaseException):
-            report = {**report, "error": self._describe(error)}
+        report = self._redacted(report)
         for key in ("input", "values"):
             if key in report:
                 head += _leading_to(key, report)
                 return self._outliner.outline(ns, report[key], head, b"}" + tail, live=self._heard())
         return head + wire.dumps(report) + tail, None
+
+    def _redacted(self, report: Any) -> Any:
+        error = report.get("error") if isinstance(report, dict) else None
+        return {**report, "error": self._describe(error)} if isinstance(error, BaseException) else report
 
     def _heard(self) -> bool:
         watchers, audience = self._hub.watchers(self._run.thread_id), self._audience

@@ -61,7 +61,7 @@ class Outliner:
             if live:
                 fillings.append(saved.encoded.get(key) or saved.encoded.setdefault(key, wire.dumps(value)))
         reference = Reference(self._graph_id, "|".join(ns), saved.checkpoint_id, holes, fillings or None)
-        return _outline(b"%b}%b" % (data, tail), reference)
+        return _outline(b"".join((data, b"}", tail)), reference)
 
 
 def _outline(data: bytes, reference: Reference) -> Outline:

@@ -33,7 +33,7 @@ class Draft:
 
     def __init__(self, message_id: str) -> None:
         self._id = message_id
-        self._sum = AIMessageChunk("")
+        self._sum = AIMessageChunk(content="")
         self._name: str | None = None
         self._text: list[str] = []
         self.finished = False
@@ -46,6 +46,8 @@ class Draft:
             self._text.append(chunk["content"])  # Adding chunks costs a hundred times this.
             return
         self._catch_up()
+        if not self._sum.content and isinstance(chunk["content"], list):
+            self._sum.content = []  # Or the empty text would become the first block.
         with suppress(TypeError, ValueError):  # The model's caller failed on this chunk too.
             self._sum += AIMessageChunk(**chunk)
 
@@ -60,4 +62,4 @@ class Draft:
         if isinstance(self._sum.content, str):
             self._sum.content += text
         elif text:
-            self._sum += AIMessageChunk(text)
+            self._sum += AIMessageChunk(content=text)

@@ -1,0 +1,174 @@
+"""Graphs that stream in awkward ways, served on both engines."""
+
+import asyncio
+import hashlib
+import operator
+from pathlib import Path
+from typing import Annotated
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import tool
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+from stepwell.config import get_stream_writer
+from stepwell.graph import END, START, StateGraph, add_messages
+from stepwell.prebuilt import ToolNode
+from stepwell.types import interrupt
+
+
+class State(TypedDict, total=False):
+    messages: Annotated[list, add_messages]
+    log: Annotated[list, operator.add]
+    n: int
+    size: int
+    gate: str
+
+
+def build(edges, state=State, **nodes):
+    builder = StateGraph(state)
+    for name, node in nodes.items():
+        builder.add_node(name, node)
+    for edge in edges or zip([START, *nodes], nodes, strict=False):
+        builder.add_edge(*edge)
+    return builder.compile()
+
+
+async def opened(gate):
+    """Wait for the test to create a file."""
+    while gate and not Path(gate).exists():
+        await asyncio.sleep(0.01)
+
+
+def noise(seed):
+    """A kilobyte that compresses poorly."""
+    return hashlib.shake_128(str(seed).encode()).hexdigest(500)
+
+
+class Script(BaseChatModel):
+    chunks: list
+    gate: str = ""
+
+    @property
+    def _llm_type(self):
+        return "script"
+
+    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+        raise AssertionError("It was meant to be streamed")
+
+    async def _astream(self, messages, stop=None, run_manager=None, **kwargs):
+        for chunk in self.chunks:
+            yield ChatGenerationChunk(message=AIMessageChunk(**chunk))
+            await asyncio.sleep(0.001)
+        await opened(self.gate)
+
+
+def words(prefix, count):
+    return [{"content": f"{prefix}{index} "} for index in range(count)]
+
+
+def speaks(chunks, gated=False):
+    async def node(state):
+        model = Script(chunks=chunks, gate=state["gate"] if gated else "")
+        pieces = [piece async for piece in model.astream("go")]
+        whole = sum(pieces[1:], pieces[0])
+        return {"messages": [AIMessage(whole.content, id=whole.id, tool_calls=whole.tool_calls)]}
+
+    return node
+
+
+def call(index, **fields):
+    return {"content": "", "tool_call_chunks": [{"index": index, "id": None, "name": None, **fields}]}
+
+
+@tool
+async def double(n: int) -> int:
+    """Double a number."""
+    return 2 * n
+
+
+async def note(state):
+    write = get_stream_writer()
+    write({"name": "progress", "payload": 10**30})
+    write("line\nbreak \ud83e")
+    return {"log": [noise(len(state["log"]))]}
+
+
+_hidden = {"graph": build(None, first=note, second=note)}
+
+
+async def calls_a_graph(state):
+    """No route leads from the root to this subgraph."""
+    return {"n": len((await _hidden["graph"].ainvoke({"log": [noise("own")]}))["log"])}
+
+
+_planner = [
+    {"content": [{"type": "reasoning", "reasoning": "Two ", "index": 0}]},
+    {"content": [{"type": "reasoning", "reasoning": "calls.", "index": 0}]},
+    {"content": [{"type": "text", "text": "On it", "index": 1}]},
+    call(2, id="one", name="double", args='{"n"'),
+    call(3, id="two", name="double", args='{"n"'),
+    call(2, args=": 1}"),
+    call(3, args=": 2}"),
+    {"content": "", "usage_metadata": {"input_tokens": 3, "output_tokens": 4, "total_tokens": 7}},
+]
+everything = build(
+    [
+        (START, "left"),
+        (START, "right"),
+        (["left", "right"], "plan"),
+        ("plan", "tools"),
+        ("tools", "child"),
+        ("child", "caller"),
+    ],
+    left=speaks(words("l", 6)),
+    right=speaks(words("r", 6)),
+    plan=speaks(_planner),
+    tools=ToolNode([double]),
+    child=build(None, **{"two\nlines": build(None, note=note), "say": speaks(words("c", 2))}),
+    caller=calls_a_graph,
+)
+
+
+async def _drip(state):
+    write = get_stream_writer()
+    for index in range(2 * state["n"]):
+        if index == state["n"]:
+            await opened(state.get("gate"))
+        write({"i": index, "pad": "x" * state.get("size", 0)})
+    return {"log": ["dripped"]}
+
+
+drip = build(None, drip=_drip)
+stalls = build(None, note=note, done=speaks(words("a", 2)), stuck=speaks(words("w", 40), gated=True))
+
+
+async def _ask(state):
+    return {"log": [interrupt("sure?")]}
+
+
+async def _leak(state, config: RunnableConfig):
+    raise ValueError(f"refused {config['configurable'].get('openai_api_key')}")
+
+
+asks = build(None, outer=build(None, inner=build(None, ask=_ask)))
+fails = build(None, say=speaks(words("s", 2)), fine=build(None, note=note), broken=build(None, leak=_leak))
+
+
+class Pages(BaseModel):
+    log: Annotated[list, operator.add] = []
+    n: int = 0
+
+
+def _grows():
+    async def write(state):
+        return {"log": [noise(state.n)], "n": state.n - 1}
+
+    builder = StateGraph(Pages).add_node("write", write).add_edge(START, "write")
+    return builder.add_conditional_edges("write", lambda state: "write" if state.n else END).compile()
+
+
+grows = _grows()
