@@ -133,8 +133,8 @@ class Http(Section):
     disable_store: bool = False
     disable_meta: bool = False
     disable_webhooks: bool = False
+    # There are no routes for generative UI, MCP or A2A, so these always hold.
     disable_ui: bool = False
-    # There are no such routes, so these two always hold.
     disable_mcp: bool = False
     disable_a2a: bool = False
 
