@@ -15,7 +15,9 @@ from fastapi import FastAPI
 from pydantic import ValidationError
 
 from stepwell.api import create_app, errors
-from stepwell.api.routes import system
+from stepwell.api.auth import Authenticator
+from stepwell.api.routes import metrics, system
+from stepwell.cli import telemetry
 from stepwell.cli.shutdown import GracefulServer
 from stepwell.cli.supervisor import supervise
 from stepwell.db import DatabaseError, open_database
@@ -49,10 +51,10 @@ def configure(**options: Any) -> tuple[Project, Settings]:
 
 
 def run_server(*, api: bool = True, **options: Any) -> None:
-    """Without `api` it only executes runs, and answers health checks if it is given a port."""
+    """Without `api` it only executes runs, and answers /ok and /metrics if it is given a port."""
     with one_message():
         project, settings = configure(**options)
-        _start_logging(settings)
+        telemetry.start(settings)
         if (settings.workers > 1 or not api or not settings.max_running) and not _is_shared(settings):
             wish = "A worker" if not api else "--workers" if settings.workers > 1 else "STEPWELL_MAX_RUNNING=0"
             raise StartError(f"{wish} needs Postgres, because SQLite serves one process. Pass --database-url.")
@@ -68,7 +70,7 @@ def run_server(*, api: bool = True, **options: Any) -> None:
 def _run_child(options: dict[str, Any], api: bool, listeners: list[socket.socket], ready: Callable[[], None]) -> None:
     with one_message():
         project, settings = configure(**options)
-        _start_logging(settings)
+        telemetry.start(settings)
         _serve(project, settings, api, listeners, ready)
 
 
@@ -93,14 +95,10 @@ def _serve(
 def _health_app(server: Server) -> FastAPI:
     app = FastAPI(lifespan=lambda _: server.running(), openapi_url=None)
     app.state.server = server
-    app.include_router(system.health)
+    app.state.authenticate = Authenticator(server.project, server.settings)
+    app.router.routes += [*system.health.routes, *metrics.routes.routes]
     errors.install(app)
     return app
-
-
-def _start_logging(settings: Settings) -> None:
-    logging.basicConfig(level="WARNING", format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(settings.log_level.upper())
 
 
 def _is_shared(settings: Settings) -> bool:

@@ -12,7 +12,7 @@ Port = Annotated[int | None, typer.Option(show_default="2024")]
 DatabaseUrl = Annotated[str | None, typer.Option(help="postgresql://...", show_default="SQLite in .stepwell/")]
 NoAuth = Annotated[bool, typer.Option("--no-auth", help="Serve beyond loopback with no keys and no auth handler.")]
 Workers = Annotated[int | None, typer.Option(help="How many processes. Several need Postgres.", show_default="1")]
-HealthPort = Annotated[int | None, typer.Option(help="Answer /ok on this port, for probes.", show_default="none")]
+HealthPort = Annotated[int | None, typer.Option(help="Answer /ok and /metrics on this port.", show_default="none")]
 
 
 def serve(

@@ -7,6 +7,7 @@
 """
 
 import asyncio
+import atexit
 import contextlib
 import logging
 import multiprocessing
@@ -74,9 +75,15 @@ class GracefulServer(uvicorn.Server):
 
     def exit_soon(self) -> None:
         """Python would wait for a sync node that was cut short, however long it takes."""
-        timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
+
+        def leave() -> None:
+            atexit._run_exitfuncs()  # They flush logs and traces.
+            os._exit(0)
+
+        timer = threading.Timer(EXIT_SECONDS, leave)
         timer.daemon = True
         timer.start()
+        atexit.register(timer.cancel)
 
     def _replies_can_finish(self) -> bool:
         if self._server.cluster.others and self._server.hub.following_runs:

@@ -2,11 +2,15 @@
 
 import logging
 import multiprocessing
+import os
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
+
+from prometheus_client.multiprocess import mark_process_dead
 
 log = logging.getLogger(__name__)
 LOOK_SECONDS = 0.05
@@ -30,6 +34,8 @@ def supervise(count: int, work: Work, on_ready: Callable[[], None]) -> None:
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
+    metrics = tempfile.TemporaryDirectory(prefix="stepwell-metrics-")
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics.name
     children = [_Child(work) for _ in range(count)]
     try:
         while not signals and not all(child.ready.is_set() for child in children):
@@ -42,6 +48,7 @@ def supervise(count: int, work: Work, on_ready: Callable[[], None]) -> None:
             for index, child in enumerate(children):
                 if (code := child.process.exitcode) is not None and time.monotonic() > child.started + RESTART_SECONDS:
                     log.warning("Process %s exited with code %d. Starting another.", child.process.pid, code)
+                    mark_process_dead(child.process.pid)  # type: ignore[no-untyped-call]
                     children[index] = _Child(work)
             time.sleep(LOOK_SECONDS)
     finally:
@@ -49,3 +56,4 @@ def supervise(count: int, work: Work, on_ready: Callable[[], None]) -> None:
             child.process.terminate()
         for child in children:
             child.process.join()
+        metrics.cleanup()

@@ -174,7 +174,7 @@ class _Spool:
         return bool(self._index)
 
     def push(self, batch: Batch) -> None:
-        self._file = self._file or tempfile.TemporaryFile(prefix="stepwell-")  # noqa: SIM115
+        self._file = self._file or tempfile.SpooledTemporaryFile(BATCH_BYTES, prefix="stepwell-")  # noqa: SIM115
         if not self._index:
             self._file.truncate(0)
         self._index.append((batch.after, batch.last, self._file.seek(0, os.SEEK_END), len(batch.data)))

@@ -24,7 +24,8 @@ from stepwell.runs.errors import Fenced
 from stepwell.runs.feed import Feed, with_interrupts
 from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Claim, Ending, Progress, Standing
-from stepwell.runs.records import CancelAction, Json, RunStatus
+from stepwell.runs.observing import Observer
+from stepwell.runs.records import CancelAction, RunStatus
 from stepwell.runs.request import RunRequest
 from stepwell.runs.saver import RETRY_SECONDS, AttemptSaver
 from stepwell.runs.services import Services
@@ -39,6 +40,7 @@ class Execution:
         self._services, self._request = services, request
         self.run, self._thread = claim.run, claim.thread
         self.control = RunControl()
+        self._observer = Observer(self.run, request, services.secret_keys)
         self._backlog = Backlog(self.run.thread_id, self._save, every_step=request.durability == "sync")
         self.feed = Feed(claim, self._backlog, services.hub)
         self._config = request.graph_config(self.run)
@@ -63,7 +65,7 @@ class Execution:
         self._stop()
 
     async def execute(self) -> None:
-        self.feed.begin(self._request.stream_mode, self._describe)
+        self.feed.begin(self._request.stream_mode, self._observer.describe)
         ending = await self._attempt()
         self.feed.close()
         rest = await self._backlog.close()
@@ -98,7 +100,8 @@ class Execution:
         deadline = asyncio.get_running_loop().call_later(settings.max_run_seconds, self._time_out)
         try:
             async with asyncio.timeout(None) as self._scope:
-                return self._succeed(await self._run_graph())
+                with self._observer.attempt():
+                    return self._succeed(await self._run_graph())
         except BaseException as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
@@ -118,8 +121,8 @@ class Execution:
             # A node used the store during an outage. Its step is taken again once the database is back.
             self._cut_off = True
             return None
-        log.error("Run %s of %r failed", self.run.id, self.run.graph_id, exc_info=error, extra=self._names())
-        return Ending("error", None, self._describe(error))
+        log.error("Run %s of %r failed", self.run.id, self.run.graph_id, exc_info=error)
+        return Ending("error", None, self._observer.describe(error))
 
     async def _run_graph(self) -> RunResult:
         services, request, run = self._services, self._request, self.run
@@ -135,6 +138,7 @@ class Execution:
                 steps_used=await snapshots.steps_used(saver, run),
                 max_tasks=services.settings.max_tasks_per_step,
                 secret_keys=services.secret_keys,
+                around_task=self._observer.around_task,
             )
             has_context = request.context is not None or "configurable" in request.config
             return await run_graph(
@@ -193,7 +197,6 @@ class Execution:
             if late is None:
                 break
             self.run.cancel = late
-        self._services.hub.publish(attempt.thread_id, closing)
         reply = wire.dumps({"__error__": ending.error}) if ending.error else self._reply
         for watcher in self._services.hub.watchers(attempt.thread_id):
             if watcher.run_id == attempt.id:
@@ -208,7 +211,7 @@ class Execution:
         if cancel == "rollback":
             await self._commit(partial(lifecycle.undo, attempt=self.run))
         status: RunStatus = "interrupted" if cancel else "error" if self._lost else ending.status
-        error = None if cancel else self._describe(self._lost) if self._lost else ending.error
+        error = None if cancel else self._observer.describe(self._lost) if self._lost else ending.error
         self._reply = None
         while True:
             try:
@@ -237,10 +240,3 @@ class Execution:
                 return await self._services.ledger.change(self.run.thread_id, change, size=size)
             except DatabaseUnavailable:
                 await asyncio.sleep(RETRY_SECONDS)
-
-    def _describe(self, error: BaseException) -> Json:
-        described = wire.describe(error)
-        return {**described, "message": self._request.redact(described["message"], self._services.secret_keys)}
-
-    def _names(self) -> Json:
-        return {"thread_id": self.run.thread_id, "run_id": self.run.id}

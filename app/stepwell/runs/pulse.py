@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import sys
 import threading
@@ -9,10 +10,14 @@ import time
 import traceback
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
+from contextvars import Context
 from types import FrameType
+
+from langchain_core.runnables.config import var_child_runnable_config
 
 from stepwell.db import DatabaseUnavailable
 from stepwell.db.roster import BEATS_PER_LEASE, Roster
+from stepwell.engine.perform import perform
 from stepwell.runs.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -93,14 +98,15 @@ class Pulse:
                 # A loop that is merely busy is in a different task at each look.
                 task = asyncio.current_task(self._loop)
                 if task and task is before and not told and time.monotonic() - since >= BLOCKED_SECONDS:
-                    _report(sys._current_frames()[self._home])
+                    _report(task, sys._current_frames()[self._home])
                     told = True
                 before = task
                 await asyncio.sleep(LOOK_SECONDS)
 
 
-def _report(frame: FrameType) -> None:
-    node = _node_of(frame)
+def _report(task: object, frame: FrameType) -> None:
+    # The node is looked up afterwards, so that no step pays for it.
+    node = _native_node(frame) or _langgraph_node(task)
     log.warning(
         "%s has blocked the event loop for over %g s, and every request to this process is waiting. "
         "Make it a plain `def`, or await the slow call. It is at:\n%s",
@@ -110,11 +116,14 @@ def _report(frame: FrameType) -> None:
     )
 
 
-def _node_of(innermost: FrameType) -> str | None:
-    """Both engines call a node from a function that holds its `task`. Looking afterwards costs a step nothing."""
+def _native_node(innermost: FrameType) -> str | None:
     for frame, _ in traceback.walk_stack(innermost):
-        if frame.f_globals.get("__name__", "").startswith(("stepwell.engine.", "langgraph.pregel.")):
-            task = frame.f_locals.get("task")
-            if isinstance(name := getattr(getattr(task, "node", task), "name", None), str):
-                return name
+        if frame.f_code is perform.__code__:
+            return str(frame.f_locals["task"].node.name)
     return None
+
+
+def _langgraph_node(task: object) -> str | None:
+    # Before Python 3.12 a task has no `get_context`.
+    context = next((part for part in gc.get_referents(task) if isinstance(part, Context)), Context())
+    return (context.get(var_child_runnable_config) or {}).get("metadata", {}).get("langgraph_node")

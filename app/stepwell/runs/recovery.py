@@ -69,6 +69,7 @@ class Reconciler:
         if not self._database.shared:
             await self._rebuild_jobs()
         tasks.repeat(self._recover, self._round, self.deaths)
+        tasks.repeat(self._count, self._round)
         tasks.repeat(self._catch_up, self._round, self.doubts)
         tasks.repeat(self._audit_touched, None, self._news)
         tasks.repeat(self._remind, self._lease)
@@ -96,7 +97,9 @@ class Reconciler:
         )
         if count := sum(released):
             log.warning("%d run(s) lost their process, and continue from their last checkpoints", count)
-        self._worker.queued = await self._database.read(lambda connection: connection.execute(_COUNT).scalar_one())
+
+    async def _count(self) -> None:
+        await self._worker.waiting.correct(self._database.read(lambda db: db.execute(_COUNT).scalar_one()))
 
     async def _catch_up(self) -> None:
         executions = self._worker.executions

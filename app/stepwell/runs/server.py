@@ -10,6 +10,7 @@ from stepwell.db.lock import sole_server
 from stepwell.registry.graphs import Registry
 from stepwell.registry.loading import load_object
 from stepwell.registry.project import Project, is_file, split_reference
+from stepwell.runs import metrics
 from stepwell.runs.assistants import Assistants
 from stepwell.runs.chores import Chores
 from stepwell.runs.cluster import Cluster
@@ -50,7 +51,7 @@ class Server:
         self.services = services = Services(settings, project, registry, database, self.store, self.ledger, self.hub)
         self.tasks = Tasks()
         self.worker = Worker(services, self.dispatcher.wake)
-        self.ledger.observers += [self.hub.committed, self.cluster.committed]
+        self.ledger.observers += [self.hub.committed, self.cluster.committed, metrics.committed]
         self.assistants = Assistants(services)
         self.threads = Threads(services)
         self.states = States(services, self.threads)
@@ -73,6 +74,7 @@ class Server:
             await reconciler.start(self.tasks)
             self.tasks.start(self.dispatcher.serve(self.handlers, self._room))
             self.tasks.start(self.store.keep_sweeping())
+            self.tasks.repeat(self._measure, 1)
             self.chores.start(self.tasks)
             yield
 
@@ -81,6 +83,9 @@ class Server:
         if not self.worker.draining:
             await self.worker.drain()
             self.cluster.retire()
+
+    async def _measure(self) -> None:
+        metrics.STREAMS.set(self.hub.open_streams)
 
     def _room(self, kind: str) -> int:
         return self.worker.room if kind == "run" or self.worker.draining else MOST_AT_ONCE

@@ -21,6 +21,7 @@ from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Claim
 from stepwell.runs.request import RunRequest
 from stepwell.runs.services import Services
+from stepwell.runs.tally import Tally
 from stepwell.runs.tasks import Tasks
 
 EARLY_SECONDS = 1.0
@@ -48,8 +49,8 @@ class Worker:
         self.executions: dict[str, Execution] = {}
         """By thread id."""
         self.draining = False
-        self.queued = 0
-        """About how many runs are waiting, in all processes. The reconciler corrects it."""
+        self.waiting = Tally()
+        """The runs that are queued, in all processes."""
         self._services, self._on_room = services, on_room
         self._tasks = Tasks()
         self._taken = 0
@@ -61,21 +62,23 @@ class Worker:
     def room(self) -> int:
         return 0 if self.draining else self._services.settings.max_running - self._taken
 
+    @property
+    def queued(self) -> int:
+        return self.waiting.value
+
     def admit(self, thread_id: str, admission: Admission, *, fresh: bool, here: bool) -> asyncio.Future[Admitted]:
         """Commit a new run. With `here`, it starts in this process if its thread is free and there is room."""
         here = here and self.room > 0
         self._taken += here
-        self.queued += not here
+        self.waiting.begin(not here)
         apply = partial(admission, worker_id=self.id if here else None)
         committed = self._services.ledger.change_with(thread_id, admission.assistant_id, apply, fresh=fresh)
 
         def begin(_: object) -> None:
-            if committed.exception():
-                self.queued -= not here
-            elif claim := (admitted := committed.result()).claim:
-                self._start(claim, admitted.secret_request)
-            else:
-                self.queued += here
+            admitted = None if committed.exception() else committed.result()
+            self.waiting.end(bool(admitted and not admitted.claim) - (not here))
+            if admitted and admitted.claim:
+                self._start(admitted.claim, admitted.secret_request)
             if here:
                 self._vacate()
 
@@ -117,15 +120,17 @@ class Worker:
         if self.room <= 0:
             return 0
         self._taken += 1
+        self.waiting.begin(0)
+        ticket = None
         try:
             ticket = await self._services.ledger.change(thread_id, partial(self._claim, suspects=suspects))
             if not isinstance(ticket, _Ticket):
                 return ticket
-            self.queued = max(0, self.queued - 1)
             if ticket.request:
                 self._start(ticket.claim, payload.unpack(*ticket.request))
             return None
         finally:
+            self.waiting.end(-isinstance(ticket, _Ticket))
             self._vacate()
 
     def _claim(self, page: Page, *, suspects: bool) -> _Ticket | float | None:
