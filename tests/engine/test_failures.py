@@ -7,22 +7,10 @@ import time
 import pytest
 
 from stepwell.cache.memory import InMemoryCache
-from stepwell.errors import (
-    GraphDrained,
-    NodeCancelledError,
-    NodeError,
-    NodeTimeoutError,
-)
+from stepwell.errors import GraphDrained, NodeCancelledError, NodeError, NodeTimeoutError
 from stepwell.graph import START
 from stepwell.runtime import RunControl
-from stepwell.types import (
-    CachePolicy,
-    Command,
-    RetryPolicy,
-    Send,
-    TimeoutPolicy,
-    interrupt,
-)
+from stepwell.types import CachePolicy, Command, RetryPolicy, Send, TimeoutPolicy, interrupt
 from tests.engine.graphs import QUICK, Async, T, fails, questions, saved, wire
 
 

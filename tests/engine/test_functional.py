@@ -8,13 +8,9 @@ import pytest
 from stepwell.cache.memory import InMemoryCache
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.func import entrypoint, task
-from stepwell.types import (
-    CachePolicy,
-    Command,
-    RetryPolicy,
-    interrupt,
-)
-from tests.engine.graphs import QUICK, Async, T, asks, fails, questions, wire
+from stepwell.graph import START
+from stepwell.types import CachePolicy, Command, RetryPolicy, Send, interrupt
+from tests.engine.graphs import QUICK, Async, T, asks, fails, questions, saved, wire
 
 
 def test_entrypoint_final_separates_result_from_memory():
@@ -122,3 +118,13 @@ def test_sync_and_async_tasks_mix_and_may_call_graphs():
     Async().invoke(flow, 1, T)
     assert Async().invoke(flow, Command(resume="r"), T) == [1, "r"]
     assert (flow.get_input_jsonschema()["type"], flow.get_output_jsonschema()["type"]) == ("integer", "array")
+
+
+def test_tasks_of_parallel_nodes_keep_their_subgraphs_apart(run, saver):
+    inner = wire("^>a", a=lambda s: {"x": (s["x"], interrupt(s["x"]))}).compile()
+    call = task(lambda n: inner.invoke({"x": n})["x"])
+    builder = wire("", w=lambda n: {"log": [call(n).result()]})
+    graph = saved(builder.add_conditional_edges(START, lambda s: [Send("w", 1), Send("w", 2)]), saver)
+    answers = {i.id: -i.value for i in run.invoke(graph, {}, T)["__interrupt__"]}
+    saver.prune(["t"])
+    assert run.invoke(graph, Command(resume=answers), T)["log"] == [(1, -1), (2, -2)]

@@ -5,11 +5,7 @@ import re
 import pytest
 from pydantic import ValidationError
 
-from stepwell.errors import (
-    EmptyInputError,
-    NodeInterrupt,
-    is_invalid_resume,
-)
+from stepwell.errors import EmptyInputError, NodeInterrupt, is_invalid_resume
 from stepwell.graph import END
 from stepwell.types import Command, RetryPolicy, interrupt
 from tests.engine.graphs import QUICK, T, asks, fails, history, questions, saved, wire

@@ -27,23 +27,14 @@ from stepwell.channels import (
     UntrackedValue,
 )
 from stepwell.config import get_config, get_store, get_stream_writer
-from stepwell.errors import (
-    EmptyInputError,
-    GraphRecursionError,
-    InvalidUpdateError,
-)
+from stepwell.errors import EmptyInputError, GraphRecursionError, InvalidUpdateError
 from stepwell.graph import END, START, MessagesState, StateGraph, add_messages
 from stepwell.graph.message import input_message_id
 from stepwell.graph.node import Dual
 from stepwell.managed import RemainingSteps
 from stepwell.runtime import get_runtime
 from stepwell.store.memory import InMemoryStore
-from stepwell.types import (
-    Command,
-    Overwrite,
-    Send,
-    interrupt,
-)
+from stepwell.types import Command, Overwrite, Send, interrupt
 from tests.engine.graphs import Async, Form, State, T, fails, saved, wire
 
 # Building

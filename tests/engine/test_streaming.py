@@ -13,10 +13,7 @@ from typing_extensions import TypedDict
 
 from stepwell.graph import END, MessagesState
 from stepwell.graph.ui import delete_ui_message, push_ui_message, ui_message_reducer
-from stepwell.types import (
-    TracePolicy,
-    omit_payload,
-)
+from stepwell.types import TracePolicy, omit_payload
 from tests.engine.graphs import Form, T, asks, fails, saved, shape, wire
 
 

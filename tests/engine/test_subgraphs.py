@@ -6,18 +6,10 @@ from typing import Annotated
 import pytest
 from typing_extensions import TypedDict
 
-from stepwell.errors import (
-    ParentCommand,
-)
+from stepwell.errors import ParentCommand
 from stepwell.graph import START
 from stepwell.store.memory import InMemoryStore
-from stepwell.types import (
-    Command,
-    Overwrite,
-    RetryPolicy,
-    Send,
-    interrupt,
-)
+from stepwell.types import Command, Overwrite, RetryPolicy, Send, interrupt
 from tests.engine.graphs import QUICK, T, asks, fails, questions, saved, wire
 
 

@@ -4,17 +4,9 @@ import asyncio
 
 import pytest
 
-from stepwell.errors import (
-    InvalidUpdateError,
-    TaskNotFound,
-)
+from stepwell.errors import InvalidUpdateError, TaskNotFound
 from stepwell.graph import END, START
-from stepwell.types import (
-    Command,
-    Send,
-    StateUpdate,
-    interrupt,
-)
+from stepwell.types import Command, Send, StateUpdate, interrupt
 from tests.engine.graphs import Async, T, asks, history, questions, saved, wire
 
 

@@ -11,7 +11,7 @@ PROGRAM = Path(__file__).with_name("typed") / "user_graph.py"
 
 @pytest.mark.parametrize(
     "checker",
-    [["mypy", "--strict", "--follow-imports=silent"], ["pyright", "--pythonpath", sys.executable]],
+    [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
     ids=["mypy", "pyright"],
 )
 def test_public_types(checker):

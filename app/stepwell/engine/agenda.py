@@ -14,11 +14,20 @@ Choosers = list[str]
 BY_EDGE: Choosers = [":edge"]
 BY_COMMAND: Choosers = [":goto"]
 
+HANDLER = "handler"
+"""The branch of a task in which its error handler runs."""
+
 _NOTHING: Mapping[str, Any] = {}
 
 
 def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def derived_id(text: str) -> str:
+    """A digest in the shape of a UUID."""
+    digits = digest(text)
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 class Task:
@@ -113,11 +122,7 @@ class Agenda:
         self.deferred: dict[str, Choosers] = {}
         self.last: list[str] = []
         """The nodes of the step before."""
-        if seed is None:
-            self._prefix = random_id()[:24]
-        else:
-            digits = digest(seed)
-            self._prefix = f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-"
+        self._prefix = (random_id() if seed is None else derived_id(seed))[:24]
         self._count = 10**11  # Twelve digits, without the cost of padding.
 
     def task(self, name: str, by: Choosers, send: Send | None = None) -> Task:

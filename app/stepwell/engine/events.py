@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from stepwell.constants import CONF, INTERRUPT
-from stepwell.engine.agenda import Task
+from stepwell.engine.agenda import HANDLER, Task, derived_id
 from stepwell.engine.scope import Scope
 from stepwell.engine.state import View, Write
 from stepwell.engine.writes import as_result, as_update
@@ -94,14 +94,10 @@ def tasks_started(run: "Run", tasks: Sequence[Task]) -> None:
             started(run, task.id, task.node.name, value, task.triggers, task.node.metadata)
 
 
-def _handler_id(task: Task) -> str:
-    return f"{task.id[:24]}{'0' * 12}"
-
-
 def handler_started(scope: Scope, value: Any, error: Exception) -> None:
     if scope.run.reports_tasks:
         ended(scope.run, scope.task.id, scope.task.node.name, {}, error)
-        started(scope.run, _handler_id(scope.task), scope.node.name, value, ("__pregel_push",))
+        started(scope.run, scope.id, scope.node.name, value, ("__pregel_push",))
 
 
 def task_finished(run: "Run", task: Task, replayed: bool = False) -> None:
@@ -111,7 +107,7 @@ def task_finished(run: "Run", task: Task, replayed: bool = False) -> None:
         update(run, name, task.writes, replayed or task.cached)
     if run.reports_tasks and not replayed:
         writes = [write for write in task.writes if write[0] in run.program.shown.keys]
-        ended(run, _handler_id(task) if handler else task.id, name, as_result(writes, None))
+        ended(run, derived_id(f"{task.id}/{HANDLER}") if handler else task.id, name, as_result(writes, None))
 
 
 def task_stopped(run: "Run", task: Task) -> None:

@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable
 from stepwell.constants import END, START
 from stepwell.engine import events
 from stepwell.engine.action import name_of
-from stepwell.engine.agenda import Task, digest
+from stepwell.engine.agenda import HANDLER, Task, digest
 from stepwell.engine.policies import supervise, traced
 from stepwell.engine.program import Router, Target
 from stepwell.engine.scope import Scope
@@ -34,8 +34,6 @@ Outcome = tuple[list[Write], Any, Any]
 """A task's writes, its `goto` targets and its routers' targets."""
 
 _NO_ID = Interrupt(None).id
-_HANDLING = "handling"
-"""The branch under which a task remembers the error that its paused handler is dealing with."""
 
 
 async def perform(run: "Run", task: Task, blocking: bool) -> bool:
@@ -171,8 +169,8 @@ async def _with_policies(scope: Scope, value: Any) -> Outcome:
     run, task, node = scope.run, scope.task, scope.node
     host = run.settings.host
     with host.around_task(node.name, run.path, run.step) if host and host.around_task else nullcontext():
-        if node.handler and task.returns and _HANDLING in task.returns:
-            return await _handle(scope, value, Exception(task.returns[_HANDLING]))
+        if node.handler and task.returns and HANDLER in task.returns:
+            return await _handle(scope, value, Exception(task.returns[HANDLER]))
         if task.send and task.send.timeout:
             node = replace(node, timeout=TimeoutPolicy.coerce(task.send.timeout)).seal()
         try:
@@ -188,7 +186,7 @@ async def _handle(failed: Scope, value: Any, error: Exception) -> Outcome:
     run, task, handler = failed.run, failed.task, failed.node.handler
     assert handler is not None
     scope = Scope(run, task, handler, failed.blocking)
-    scope.branch, scope.failure = "0" * 12, NodeError(failed.node.name, error)
+    scope.branch, scope.failure = HANDLER, NodeError(failed.node.name, error)
     task.changes = None
     if run.modes:
         events.handler_started(scope, value, error)
@@ -196,7 +194,7 @@ async def _handle(failed: Scope, value: Any, error: Exception) -> Outcome:
         outcome: Outcome = await supervise(scope, handler, value, attempt)
     except GraphInterrupt:
         # The answer is for the handler, so on resume the node must not get another try.
-        task.returns = {_HANDLING: repr(error), **(task.returns or {})}
+        task.returns = {HANDLER: repr(error), **(task.returns or {})}
         raise
     task.handled = True
     return outcome

@@ -11,9 +11,9 @@ from typing import Any, Literal
 from stepwell.constants import CONF
 from stepwell.engine.agenda import digest
 from stepwell.engine.concurrency import Work
+from stepwell.engine.copying import detach
 from stepwell.engine.program import Node
 from stepwell.engine.scope import Scope
-from stepwell.engine.state import detach
 from stepwell.engine.tracing import Observer, Span
 from stepwell.errors import GraphBubbleUp, NodeTimeoutError, is_invalid_resume
 from stepwell.types import RetryPolicy, TimeoutPolicy, TracePolicy

@@ -192,7 +192,8 @@ class Run:
         if not any(name != START and (name in breakpoints or "*" in breakpoints) for name in names):
             return False
         self.interrupts = ()
-        self.emit("updates", {INTERRUPT: ()})
+        if self.parent is None:  # A subgraph's pause is announced as that of the task that called it.
+            self.emit("updates", {INTERRUPT: ()})
         return True
 
     def _pauses_before(self, tasks: Sequence[Task]) -> bool:

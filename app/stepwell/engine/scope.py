@@ -10,11 +10,12 @@ from pydantic import TypeAdapter
 
 from stepwell.config import SCOPE, Handle, TaskScope, current_scope, find_scope
 from stepwell.constants import CONF, MISSING
-from stepwell.engine.agenda import Task, digest
+from stepwell.engine.agenda import Task, derived_id, digest
 from stepwell.engine.batch import Batch
 from stepwell.engine.concurrency import finish, in_context
+from stepwell.engine.copying import detach
 from stepwell.engine.program import Node
-from stepwell.engine.state import Write, detach
+from stepwell.engine.state import Write
 from stepwell.engine.tracing import Observer, Span, with_handlers
 from stepwell.errors import GraphBubbleUp, GraphInterrupt, NodeError, mark_invalid_resume
 from stepwell.runtime import ExecutionInfo, Runtime
@@ -51,6 +52,7 @@ class Scope(TaskScope):
     calls: "Calls | None" = None
     """The `@task` calls that it has started."""
     _asked = _forks = _subgraphs = 0
+    _reserved = ""
     _config: RunnableConfig | None = None
     _runtime: Runtime[Any] | None = None
     _trunk: "Scope | None" = None
@@ -82,6 +84,8 @@ class Scope(TaskScope):
             scope.branch = digest(f"{self.branch}/{self._forks}/{key}")
             scope.node, scope._trunk = node or self.node, self._trunk or self
             scope.watch, scope.beat = self.watch, self.beat
+        if len(keys) == 1 and node is None:  # With no sibling to keep apart from, it calls as its parent would.
+            scopes[0]._reserved = self.subgraph_ns()
         return scopes
 
     def push(self, key: str, value: Any) -> None:
@@ -90,7 +94,7 @@ class Scope(TaskScope):
 
     @property
     def id(self) -> str:
-        return self.task.id if self.node is self.task.node else f"{self.task.id[:24]}{self.branch[:12]}"
+        return self.task.id if self.node is self.task.node else derived_id(f"{self.task.id}/{self.branch}")
 
     @property
     def ns(self) -> str:
@@ -99,8 +103,13 @@ class Scope(TaskScope):
 
     def subgraph_ns(self) -> str:
         """The namespace of the next graph that this scope calls."""
-        ns = self.ns
-        if self.branch and self.node is self.task.node:
+        if self._reserved:
+            ns, self._reserved = self._reserved, ""
+            return ns
+        ns = f"{self.run.ns}|{self.task.node.name}:{self.task.id}".removeprefix("|")
+        if self.node is not self.task.node:
+            ns += f"|{self.node.name}:{self.id}"
+        elif self.branch:
             ns += f"|0{int(self.branch[:12], 16)}"
         self._subgraphs += 1
         return ns if self._subgraphs == 1 else f"{ns}|{self._subgraphs - 1}"

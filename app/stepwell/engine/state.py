@@ -1,21 +1,17 @@
 """A graph's keys, their values during a run, and how writes change them."""
 
-import copy
-import dataclasses
 import operator
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
-
-from pydantic import BaseModel
 
 from stepwell.channels import BaseChannel, BinaryOperatorAggregate, LastValue, UntrackedValue
 from stepwell.channels.base import conflict
 from stepwell.channels.binop import add_all, replacement
 from stepwell.channels.messages import is_add_messages
 from stepwell.constants import MISSING
+from stepwell.engine.copying import detach
 from stepwell.managed.base import ManagedValue, Scratchpad
 from stepwell.types import Overwrite
 
@@ -25,42 +21,6 @@ Changes = dict[str, Any]
 
 OWN = "__own__:"
 """Prefixes the stored keys in which a subgraph remembers what it wrote, for its parent."""
-
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
-
-
-def detach(value: Any, seen: dict[int, Any] | None = None) -> Any:
-    """A copy of the containers, models and dataclasses in a value. Anything else, such as a client, is shared."""
-    kind = type(value)
-    if kind in _ATOMS:
-        return value
-    seen = {} if seen is None else seen
-    if id(value) in seen:
-        return seen[id(value)]
-    if kind is tuple:
-        return tuple(detach(item, seen) for item in value)
-    if isinstance(value, dict):
-        twin: Any = seen.setdefault(id(value), copy.copy(value))
-        for key, item in value.items():
-            if type(item) not in _ATOMS:
-                twin[key] = detach(item, seen)
-    elif isinstance(value, list | deque):
-        twin = seen[id(value)] = copy.copy(value)
-        twin.clear()
-        twin.extend([detach(item, seen) for item in value])
-    elif isinstance(value, set | bytearray):
-        twin = seen[id(value)] = value.copy()
-    elif BaseModel in kind.__mro__:
-        twin = seen[id(value)] = value.__copy__()
-        twin.__dict__.update(detach(value.__dict__, seen))
-    elif dataclasses.is_dataclass(kind):
-        twin = seen[id(value)] = copy.copy(value)
-        for member in dataclasses.fields(value):
-            if hasattr(value, member.name):
-                object.__setattr__(twin, member.name, detach(getattr(value, member.name), seen))
-    else:
-        return value
-    return twin
 
 
 class Layout:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from types import FunctionType, UnionType
-from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
+from typing import Any, Concatenate, Literal, TypeAlias, Union, get_args, get_origin
 
 from langchain_core.runnables import Runnable
 from typing_extensions import TypedDict
@@ -16,7 +16,7 @@ from stepwell.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, Tra
 
 __all__ = ["BranchSpec", "Dual", "NodeDefaults", "NodeOptions", "NodeSpec", "StateNode"]
 
-StateNode: TypeAlias = Callable[[Any], Any] | Callable[..., Any] | Runnable[Any, Any] | Dual
+StateNode: TypeAlias = Callable[[Any], Any] | Callable[Concatenate[Any, ...], Any] | Runnable[Any, Any] | Dual
 
 
 class NodeDefaults(TypedDict, total=False):
