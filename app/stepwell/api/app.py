@@ -5,10 +5,10 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepwell.api import errors
+from stepwell.api import custom, errors
 from stepwell.api.auth import Authenticator
 from stepwell.api.origins import OriginGuard
-from stepwell.api.routes import assistants, crons, runs, states, store, system, thread_streams, threads
+from stepwell.api.routes import assistants, crons, metrics, runs, states, store, system, thread_streams, threads
 from stepwell.registry.project import Project
 from stepwell.runs.server import Server
 from stepwell.settings import Settings
@@ -39,11 +39,13 @@ def create_app(project: Project, settings: Settings | None = None) -> FastAPI:
         (store.routes, not http.disable_store),
         (system.health, True),
         (system.meta, meta),
+        (metrics.routes, meta),
     ]
     for routes, enabled in groups:
         if enabled:
             app.router.routes += routes.routes
     errors.install(app)
+    custom.attach(app, project)
     app.add_middleware(_TidyPath, prefix=http.mount_prefix)
     app.add_middleware(OriginGuard, http.cors, server.settings.allowed_hosts, authenticate.required)
     return app

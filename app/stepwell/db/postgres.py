@@ -10,7 +10,6 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
-from uuid import uuid4
 
 import asyncpg
 from sqlalchemy import Connection, NullPool
@@ -126,7 +125,7 @@ class PostgresDatabase(Database):
             return dbapi.connect(
                 async_creator_fn=self.connect,
                 prepared_statement_cache_size=0 if self.behind_pooler else 500,
-                prepared_statement_name_func=lambda: f"stepwell_{uuid4().hex}",
+                prepared_statement_name_func=lambda: "" if self.behind_pooler else None,
             )
 
         engine = create_async_engine(

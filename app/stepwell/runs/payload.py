@@ -6,7 +6,8 @@ import msgspec
 
 from stepwell.checkpoint import codec
 from stepwell.runs.records import Json
-from stepwell.runs.request import RunRequest, without_secrets
+from stepwell.runs.request import RunRequest
+from stepwell.runs.secrets import without_secrets
 
 
 def split(request: RunRequest, listed: Collection[str]) -> tuple[RunRequest, Json | None]:

@@ -1,12 +1,11 @@
 """What a run was asked to do, and how that becomes a graph's arguments."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
 from langchain_core.runnables import RunnableConfig
 
-from stepwell.config import is_secret
 from stepwell.runs.access import User
 from stepwell.runs.errors import Invalid
 from stepwell.runs.records import Assistant, Json, Run, Thread
@@ -76,12 +75,6 @@ class RunRequest(msgspec.Struct):
         # These modes repeat the state, which the log can store as a reference only beside its `values` event.
         return sorted(modes | {"values"} if modes & {"tasks", "checkpoints", "debug"} else modes)
 
-    def redact(self, text: str, listed: Collection[str]) -> str:
-        """A provider's error often quotes the key that it refused."""
-        for secret in _secrets([self.config, self.context, self.user], listed):
-            text = text.replace(secret, "[secret]")
-        return text
-
     def graph_input(self) -> Any:
         return self.input if self.command is None else to_command(self.command)
 
@@ -123,27 +116,6 @@ def clients_keys(configurable: Json) -> Json:
         for key, value in configurable.items()
         if key not in SERVER_KEYS and not key.startswith(SERVER_PREFIXES)
     }
-
-
-def without_secrets(value: Any, listed: Collection[str]) -> Any:
-    if isinstance(value, list):
-        return [without_secrets(item, listed) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: without_secrets(item, listed) for key, item in value.items() if not is_secret(key) and key not in listed
-    }
-
-
-def _secrets(value: Any, listed: Collection[str]) -> Iterator[str]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _secrets(item, listed)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if isinstance(item, str) and len(item) >= 4 and (is_secret(key) or key in listed):
-                yield item
-            yield from _secrets(item, listed)
 
 
 def clean_config(config: Json, max_steps: int, recursion_limit: Any = None) -> Json:

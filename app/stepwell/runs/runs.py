@@ -24,6 +24,7 @@ from stepwell.runs.records import CancelAction, Json, Run, Thread
 from stepwell.runs.request import RunRequest
 from stepwell.runs.services import Services
 from stepwell.runs.states import Place, States
+from stepwell.runs.targets import check_webhook
 from stepwell.runs.tasks import Tasks
 from stepwell.runs.threads import Threads, visible
 from stepwell.runs.worker import Worker
@@ -61,8 +62,6 @@ class Runs:
         self._default_ids = services.default_assistants
         self._everyones = frozenset(self._default_ids.values())
         """Any user may run a graph's own assistant."""
-        self.queued = 0
-        """About how many runs are waiting, in all processes."""
 
     async def create(self, caller: Caller, order: Order, *, follow: str | None = None) -> Started:
         """`follow` is "result" or "events" if the caller will wait. It then gets a watcher, which it must close."""
@@ -181,12 +180,11 @@ class Runs:
             ):
                 return repeat  # Its twin arrived at the same moment.
             raise
-        self.queued += admitted.claim is None
         return Started(admitted.run, admitted.request, watcher, admitted.cursor)
 
     def _check_room(self, wanted: int) -> None:
-        if self.queued + wanted > (limit := self._services.settings.max_queued):
-            raise TooBusy(f"{self.queued} runs are waiting, and the limit is {limit} (max_queued). Try again shortly.")
+        if (queued := self._worker.queued) + wanted > (limit := self._services.settings.max_queued):
+            raise TooBusy(f"{queued} runs are waiting, and the limit is {limit} (max_queued). Try again shortly.")
 
     async def _prepare(self, caller: Caller, order: Order) -> Admission:
         thread_id, run_id, request = order.thread_id or str(uuid.uuid4()), str(uuid.uuid4()), order.request
@@ -200,6 +198,8 @@ class Runs:
         if assistant_id not in self._everyones:
             assistant_labels = await caller.permit("assistants", "read", {"assistant_id": uuid.UUID(assistant_id)})
         self._services.check_metadata(request.metadata)
+        if request.webhook is not None:
+            check_webhook(self._services.project, request.webhook)
         if request.checkpoint_id:
             visible(await self._database.read(queries.thread, thread_id), thread_id, thread_labels)
             await self._states.require(thread_id, Place(request.checkpoint_ns, request.checkpoint_id))

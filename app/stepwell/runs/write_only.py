@@ -6,7 +6,7 @@ from typing import Any
 
 from stepwell.config import is_secret
 from stepwell.runs.records import Json
-from stepwell.runs.request import without_secrets
+from stepwell.runs.secrets import without_secrets
 
 HOLDERS = ("config", "context")
 

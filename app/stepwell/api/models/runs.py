@@ -7,8 +7,7 @@ from pydantic import Field, WithJsonSchema, model_validator
 from typing_extensions import TypedDict
 
 from stepwell.api.models.common import Body, Checkpoint, Command, Config, Id, Name, Object
-from stepwell.runs import records
-from stepwell.runs.records import Json, RunStatus
+from stepwell.runs.records import RunStatus
 from stepwell.runs.request import RunRequest, Strategy, clean_config
 from stepwell.runs.runs import Order
 from stepwell.types import Durability
@@ -151,19 +150,3 @@ class Run(TypedDict, total=False):
     kwargs: Object
     created_at: datetime
     updated_at: datetime
-
-
-def show_run(run: records.Run, request: RunRequest) -> Json:
-    shown = ("input", "command", "config", "context", "stream_mode", "subgraphs", "resumable", "durability", "webhook")
-    kwargs = {name: getattr(request, name) for name in (*shown, "interrupt_before", "interrupt_after")}
-    return {
-        "run_id": run.id,
-        "thread_id": run.thread_id,
-        "assistant_id": run.assistant_id,
-        "status": run.status,
-        "metadata": request.metadata,
-        "multitask_strategy": request.multitask_strategy,
-        "kwargs": kwargs,
-        "created_at": run.created_at,
-        "updated_at": run.updated_at,
-    }

@@ -11,6 +11,7 @@ from stepwell.api.routing import Call, no_content, reply, router, selected
 from stepwell.runs.errors import Invalid
 from stepwell.runs.records import CancelAction, RunStatus
 from stepwell.runs.runs import Order, Started
+from stepwell.runs.shapes import show_run
 
 routes = router("Runs")
 EVENTS: dict[str, Any] = {
@@ -70,9 +71,7 @@ async def create_runs(call: Call, bodies: list[models.RunCreate]) -> Response:
     orders = [_order(call, None, body) for body in bodies]
     for index, order in enumerate(orders):
         order.idempotency_key = order.idempotency_key and f"{order.idempotency_key}\n{index}"
-    return reply(
-        [models.show_run(run, request) for run, request, *_ in await call.server.runs.batch(call.caller, orders)]
-    )
+    return reply([show_run(run, request) for run, request, *_ in await call.server.runs.batch(call.caller, orders)])
 
 
 @routes.get("/threads/{thread_id}/runs", response_model=list[models.Run])
@@ -84,12 +83,12 @@ async def list_runs(
     if unknown := set(select) - models.Run.__annotations__.keys():
         raise Invalid(f"select: a run has no field {min(unknown)!r:.80}")
     found = await call.server.runs.search(call.caller, thread_id, status, call.page_size(limit), offset)
-    return reply([selected(models.show_run(*each), select) for each in found])
+    return reply([selected(show_run(*each), select) for each in found])
 
 
 @routes.get("/threads/{thread_id}/runs/{run_id}", response_model=models.Run)
 async def get_run(call: Call, thread_id: Id, run_id: Id) -> Response:
-    return reply(models.show_run(*await call.server.runs.get(call.caller, thread_id, run_id)))
+    return reply(show_run(*await call.server.runs.get(call.caller, thread_id, run_id)))
 
 
 @routes.delete("/threads/{thread_id}/runs/{run_id}", status_code=204)
@@ -150,7 +149,7 @@ async def join_stateless_run_stream(
 
 @routes.get("/runs/{run_id:uuid}", response_model=models.Run)
 async def get_stateless_run(call: Call, run_id: Any) -> Response:
-    return reply(models.show_run(*await call.server.runs.get(call.caller, None, str(run_id))))
+    return reply(show_run(*await call.server.runs.get(call.caller, None, str(run_id))))
 
 
 def _order(call: Call, thread_id: str | None, body: models.RunCreate | models.Resume) -> Order:
@@ -161,7 +160,7 @@ def _order(call: Call, thread_id: str | None, body: models.RunCreate | models.Re
 
 async def _background(call: Call, thread_id: str | None, body: models.RunCreate) -> Response:
     run, request, *_ = await call.server.runs.create(call.caller, _order(call, thread_id, body))
-    return reply(models.show_run(run, request), {"Content-Location": following.path_of(run, thread_id)})
+    return reply(show_run(run, request), {"Content-Location": following.path_of(run, thread_id)})
 
 
 async def _follow(
