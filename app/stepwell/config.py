@@ -1,6 +1,6 @@
 """What code inside a node can ask for, at any call depth."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 
@@ -21,12 +21,8 @@ SCOPE: Final = "__stepwell_scope"
 """The `configurable` key that leads from a node's config back to its task."""
 
 
-class TaskScope(Mapping[str, Any]):
-    """A running task.
-
-    It stands in for its own config in langchain-core's context variable, so a node that calls no model or
-    tool does not pay for building one.
-    """
+class TaskScope(ABC):
+    """A running task."""
 
     @property
     @abstractmethod
@@ -44,41 +40,39 @@ class TaskScope(Mapping[str, Any]):
     def ask(self, value: Any, check: Callable[[Any], T], response_schema: Any) -> T:
         """Return the checked answer to the task's next question, or pause."""
 
-    def __getitem__(self, key: str) -> Any:
-        return cast("dict[str, Any]", self.config)[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.config)
-
-    def __len__(self) -> int:
-        return len(self.config)
-
-    @property
-    def scope(self) -> "TaskScope":
-        return self
-
-    def copy(self) -> RunnableConfig:
-        return self.config.copy()
-
     def __deepcopy__(self, memo: object) -> "TaskScope":
         return self
 
 
-class Handle:
-    """Holds the scope in a config, where a bare mapping that contains that config would trap whoever walks it."""
+class LazyConfig(Mapping[str, Any]):
+    """Stands in for a task's config in langchain-core's context variable, until a model or a tool reads it."""
 
     __slots__ = ("scope",)
 
     def __init__(self, scope: TaskScope) -> None:
         self.scope = scope
 
+    def __getitem__(self, key: str) -> Any:
+        return cast("dict[str, Any]", self.scope.config)[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.scope.config)
+
+    def __len__(self) -> int:
+        return len(self.scope.config)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def copy(self) -> RunnableConfig:
+        return self.scope.config.copy()
+
 
 def find_scope() -> TaskScope | None:
     config: Any = var_child_runnable_config.get()
-    if isinstance(config, dict):
-        handle = config.get(CONF, {}).get(SCOPE)
-        config = handle.scope if handle else None
-    return cast("TaskScope | None", config)
+    if type(config) is LazyConfig:
+        return config.scope
+    return cast("TaskScope | None", config.get(CONF, {}).get(SCOPE)) if config else None
 
 
 def current_scope() -> TaskScope:

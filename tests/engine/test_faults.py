@@ -213,8 +213,8 @@ def test_a_pause_two_subgraphs_deep_keeps_its_place(run, saver):
     assert (run.invoke(graph, Command(resume="may"), T)["log"], ran) == (["ida", "may"], ["i", "task"])
 
 
-def test_any_value_is_an_answer_unless_it_is_partly_ids(saver):
-    answers = [False, 0, None, "", {}, [], {"a": 1}, {1: 2}]
+def test_any_value_is_an_answer_unless_it_mixes_an_open_id_with_other_keys(saver):
+    answers = [False, 0, None, "", {}, [], {"a": 1}, {1: 2}, {"f" * 32: 1, "md5": True}]
     graph = saved(wire("^>a", a=lambda s: {"x": [interrupt(n) for n in range(len(answers))]}), saver)
     asked = graph.invoke({}, T)["__interrupt__"][0].id
     with pytest.raises(UnknownInterruptError, match="note"):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from stepwell.channels.messages import random_id
+from stepwell.checkpoint.codec import encode
 from stepwell.engine.program import Node, Program, Target
 from stepwell.engine.state import Changes, Write
 from stepwell.types import Interrupt, Send, TimeoutPolicy
@@ -28,6 +29,10 @@ def derived_id(text: str) -> str:
     """A digest in the shape of a UUID."""
     digits = digest(text)
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def _fingerprint(send: Send) -> bytes:
+    return encode([send.node, send.arg])
 
 
 class Task:
@@ -206,12 +211,15 @@ class Agenda:
     def add(self, targets: Sequence[Target], by: Choosers, reusable: Sequence[Task] = ()) -> None:
         """Plan more tasks in the coming step. One that is planned already, or is `reusable`, keeps its identity."""
         named = {task.node.name: task for task in (*reusable, *self.tasks) if not task.send}
-        spare = [task for task in reusable if task.send]
+        spare: dict[bytes, list[Task]] = {}
+        for task in reversed(reusable):
+            if task.send:
+                spare.setdefault(_fingerprint(task.send), []).append(task)
         tasks = dict.fromkeys(self.tasks)
         for target in targets:
             if isinstance(target, Send):
-                index = next((i for i, task in enumerate(spare) if task.send == target), None)
-                task = self.task(target.node, by, target) if index is None else spare.pop(index)
+                same = spare and spare.get(_fingerprint(target))
+                task = same.pop() if same else self.task(target.node, by, target)
             elif target not in named and self.program.node(target).defer:
                 self.deferred[target] = sorted({*self.deferred.get(target, ()), *by})
                 continue

@@ -114,14 +114,13 @@ async def _update(run: Run, updates: list[StateUpdate]) -> None:
     _settle(run)
     pending = [task for task in agenda.tasks if not task.done]
     acts = [_act(run, update, pending, several=len(updates) > 1) for update in updates]
-    real = agenda.tasks
+    real, agenda.tasks = agenda.tasks, []  # Routers then only preview the writes, as they do beside siblings.
     for act, _ in acts:
-        agenda.tasks = []  # Routers then preview the writes, and leave applying them to us.
         act.routed = await in_context(copy_context(), _route(run, act))
     agenda.tasks = real
     writes = [write for act, _ in acts for write in act.writes]
     is_input = all(act.node.name == START for act, _ in acts)
-    ends_step = all(any(task in ended for _, ended in acts) for task in pending)
+    ends_step = {task for _, ended in acts for task in ended}.issuperset(pending)
     state.commit(state.fold(writes, is_input=is_input, step=ends_step))
     state.track(writes)
     for act, ended in acts:
@@ -156,14 +155,13 @@ def _act(run: Run, update: StateUpdate, pending: list[Task], several: bool) -> t
         ended = [task for task in pending if task.node is node]
     elif several:
         raise InvalidUpdateError("Several updates in one step each need an as_node.")
+    elif ended := [task for task in pending if task.node.name == START]:
+        node = ended[0].node
+        run.state.apply(ended[0].writes, is_input=True)
     else:
         node = _last_node(run)
-        ended = [task for task in pending if task.node.name == START]
-        node = ended[0].node if ended else node
     act = run.agenda.task(node.name, BY_EDGE)
     act.writes, act.goto = effects_of(update.values, run.program, node.name)
-    if node.name == START and ended:
-        run.state.apply(ended[0].writes if update.as_node is None else (), is_input=True)
     return act, ended
 
 

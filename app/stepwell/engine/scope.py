@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
 from pydantic import TypeAdapter
 
-from stepwell.config import SCOPE, Handle, TaskScope, current_scope, find_scope
+from stepwell.config import SCOPE, LazyConfig, TaskScope, current_scope, find_scope
 from stepwell.constants import CONF, MISSING
 from stepwell.engine.agenda import Task, derived_id, digest
 from stepwell.engine.batch import Batch
@@ -65,10 +65,7 @@ class Scope(TaskScope):
 
     def enter(self) -> None:
         """Become the current scope of this context."""
-        _set_config(self)
-
-    def __bool__(self) -> bool:
-        return True
+        _set_config(LazyConfig(self))
 
     def again(self, attempt: int) -> "Scope":
         scope = Scope(self.run, self.task, self.node, self.blocking)
@@ -142,7 +139,7 @@ class Scope(TaskScope):
                 "tags": base["tags"].copy(),
                 "metadata": self.metadata(),
                 "callbacks": with_handlers(callbacks, [*observers, self.watch] if self.watch else observers),
-                CONF: base[CONF] | address | {SCOPE: Handle(self)},
+                CONF: base[CONF] | address | {SCOPE: self},
             }
             config.pop("run_name", None)
             config.pop("run_id", None)
@@ -295,7 +292,9 @@ async def _branches(calls: Mapping[str, Callable[[], Any]], blocking: bool) -> d
     async def work(key: str, blocking: bool) -> bool:
         scope = scopes.get(key)
         if scope is not None:
-            _set_config(config | {CONF: config[CONF] | {SCOPE: Handle(scope)}} if isinstance(config, dict) else scope)
+            _set_config(
+                config | {CONF: config[CONF] | {SCOPE: scope}} if isinstance(config, dict) else LazyConfig(scope)
+            )
         try:
             results[key] = calls[key]() if blocking else await calls[key]()
         except Exception as error:

@@ -148,7 +148,7 @@ def resolve(
         dropped = {"run_name", "run_id", "callbacks" if given.get("callbacks") else None}
         ambient = {key: value for key, value in ambient.items() if key not in dropped}
     config = merge(ambient, graph.config, given)
-    parent: Scope | None = config[CONF][SCOPE].scope if SCOPE in config[CONF] else None
+    parent: Scope | None = config[CONF].get(SCOPE)
     if parent is not None and _has_own_thread(graph, given, parent):
         config[CONF], parent = merge(graph.config, given)[CONF], None
         for key in (SCOPE, "checkpoint_ns", "checkpoint_map"):

@@ -46,8 +46,10 @@ class Travel:
 
 
 def is_answer_map(resume: Any) -> bool:
-    """Whether a `Command.resume` answers by id. One id among its keys makes it so, lest a typo become an answer."""
-    return isinstance(resume, dict) and any(isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume)
+    """Whether a `Command.resume` answers by id, which it does if all of its keys look like ids."""
+    if not isinstance(resume, dict) or not resume:
+        return False
+    return all(isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume)
 
 
 async def begin(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -> None:
@@ -242,7 +244,7 @@ def _turn_back(run: "Run", travel: Travel, resume: Any) -> None:
 def _bind_answers(run: "Run", resume: Any) -> list[Task]:
     """Give each answer to the task that is waiting for it, and return those tasks."""
     waiting = {asked.id: task for task in run.agenda.tasks for asked in task.open_questions()}
-    if is_answer_map(resume):
+    if is_answer_map(resume) or (isinstance(resume, dict) and not waiting.keys().isdisjoint(resume)):
         if unknown := [key for key in resume if key not in waiting]:
             raise UnknownInterruptError(
                 f"Interrupt {unknown[0]!r} is not open; it may have been answered. Open: {list(waiting)}.",
