@@ -27,25 +27,33 @@ POLICY_VIOLATION = 1008
 
 def attach(app: FastAPI, project: Project) -> None:
     """Call it once the routes are there, and before adding the middleware that must guard both applications."""
-    if project.http.app is None:
+    if (custom := share_lifespan(app, project)) is None:
         return
-    custom = load_object(project, project.http.app)
+    app.add_middleware(_Junction, app, custom, project.http.enable_custom_route_auth)
+    if isinstance(custom, FastAPI):
+        describe = app.openapi
+        app.openapi = lambda: _merged(describe(), custom.openapi())  # type: ignore[method-assign]
+
+
+def share_lifespan(app: FastAPI, project: Project) -> Starlette | None:
+    """Load the project's application, if it has one. Graphs may rely on what it opens, so workers need this too."""
+    if project.http.app is None:
+        return None
+    custom, serving = load_object(project, project.http.app), app.router.lifespan_context
     if not isinstance(custom, Starlette):
         raise ProjectError(
-            f"http.app: {project.http.app} is a {type(custom).__name__}, not a FastAPI or Starlette app."
+            f"http.app: {project.http.app} is a {type(custom).__name__}, not a Starlette or FastAPI app."
         )
-    app.add_middleware(_Junction, app, custom, project.http.enable_custom_route_auth)
-    serving, describe = app.router.lifespan_context, app.openapi
 
     @asynccontextmanager
-    async def lifespan(_: object) -> AsyncIterator[Any]:
+    async def lifespan(_: object) -> AsyncIterator[None]:
         # Outermost, so that what it opens is there for the first run and the last.
         async with custom.router.lifespan_context(custom) as state, serving(app):
-            yield state
+            app.state.shared = state or {}
+            yield
 
     app.router.lifespan_context = lifespan
-    if isinstance(custom, FastAPI):
-        app.openapi = lambda: _merged(describe(), custom.openapi())  # type: ignore[method-assign]
+    return custom
 
 
 class _Junction:
@@ -59,24 +67,23 @@ class _Junction:
         custom.router.middleware_stack = self._route
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._inner if scope["type"] == "lifespan" else self._custom)(scope, receive, send)
+        if scope["type"] == "lifespan":
+            return await self._inner(scope, receive, send)
+        scope["state"] = {**self._api.state.shared, **scope.get("state", {})}
+        return await self._custom(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The API ignores a trailing slash, which may matter to the project's routes.
         slashed = (scope.get("raw_path") or b"").endswith(b"/") and not scope["path"].endswith("/")
         as_sent = scope["path"] + "/" * slashed
-        if not _matches(self._own_routes(), {**scope, "path": as_sent}, Match.FULL) and _matches(
-            self._api.routes, scope, Match.FULL, Match.PARTIAL
-        ):
-            scope["app"] = self._api
-            try:
-                await self._inner(scope, receive, send)
-            finally:
-                scope["app"] = self._custom
-            return
-        scope["path"] = as_sent
-        refusal = await self._authenticate(scope) if self._guarded else None
-        await (refusal or self._custom.router.app)(scope, receive, send)
+        claimed = _matches(self._own_routes(), {**scope, "path": as_sent}, Match.FULL)
+        if not claimed and _matches(self._api.routes, scope, Match.FULL, Match.PARTIAL):
+            # A copy, because the project's middleware goes on reading `request.app` while the reply is sent.
+            await self._inner({**scope, "app": self._api}, receive, send)
+        else:
+            scope["path"] = as_sent
+            refusal = await self._authenticate(scope) if self._guarded else None
+            await (refusal or self._custom.router.app)(scope, receive, send)
 
     def _own_routes(self) -> Iterable[BaseRoute]:
         routes = self._custom.routes

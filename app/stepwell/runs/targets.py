@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from stepwell.runs.errors import Invalid
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 PORTS = {"http": 80, "https": 443}
+HOST = re.compile(r"[a-z0-9_.:-]+")
 NAT64 = ipaddress.ip_network("64:ff9b::/96")
 CONNECT_SECONDS = 5
 
@@ -94,7 +96,7 @@ def _parse(url: str) -> tuple[httpx.URL, str]:
         host = target.raw_host.decode("ascii").lower().removesuffix(".")
     except (httpx.InvalidURL, ValueError):
         raise Invalid("webhook: not a valid URL") from None
-    if target.scheme not in PORTS or not host or not (target.port is None or 0 < target.port < 2**16):
+    if target.scheme not in PORTS or not HOST.fullmatch(host) or not (target.port is None or 0 < target.port < 2**16):
         raise Invalid("webhook: must be a whole http or https URL")
     if target.userinfo:
         raise Invalid("webhook: the URL is shown with the run, so it may not hold a password. Use webhooks.headers.")
