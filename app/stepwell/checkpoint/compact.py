@@ -24,6 +24,7 @@ from stepwell.checkpoint.journal import Journal, Writes
 from stepwell.checkpoint.reading import Stored, StoredTuple, address, assemble
 from stepwell.checkpoint.recorder import LARGE_PART, Outlet, Recorder, pack_writes
 from stepwell.checkpoint.rows import Row, RowSink, Table
+from stepwell.checkpoint.unpacking import Unpacker
 
 T = TypeVar("T")
 
@@ -121,9 +122,12 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         stored = await self.find(thread_id, ns, checkpoint_id)
         return stored.frame if stored else EMPTY
 
+    def _decode(self, stored: Stored) -> StoredTuple:
+        return stored.decode(Unpacker())
+
     async def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         stored = await self.find(*locate(config))
-        return stored.decode() if stored else None
+        return self._decode(stored) if stored else None
 
     async def _next_page(self, history: History) -> Iterator[Stored]:
         return history.page(*await self._read(history.fetch))
@@ -210,7 +214,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
     ) -> Iterator[CheckpointTuple]:
         history = History(self._envelope, self._cache, config, filter, before, limit)
         while not history.done:
-            yield from map(Stored.decode, self._wait(self._next_page(history)))
+            yield from map(self._decode, self._wait(self._next_page(history)))
 
     async def alist(
         self,
@@ -221,7 +225,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         async for stored in self.scan(config, filter, before, limit):
-            yield stored.decode()
+            yield self._decode(stored)
 
     async def scan(
         self,

@@ -85,8 +85,8 @@ class Stored(NamedTuple):
             for task_id, writes in unpacker.unpack(results) or ():
                 yield TaskWrites("", task_id, writes)
 
-    def decode(self) -> StoredTuple:
-        unpacker, row = Unpacker(), self.row
+    def decode(self, unpacker: Unpacker) -> StoredTuple:
+        row = self.row
         checkpoint = self.outline(unpacker)
         for name, data in self.frame.slots.items():
             if name not in (CHECKPOINT_SLOT, METADATA_SLOT):

@@ -46,7 +46,7 @@ class SqlSaver(CompactSaver):
         """The root graph's latest checkpoint, for each of these threads that has one, in one query."""
         await self.before_read()
         threads = await self.database.read(queries.find_latest, thread_ids)
-        return {thread_id: assemble(found, SEALED)[0].decode() for thread_id, found in threads.items()}
+        return {thread_id: self._decode(assemble(found, SEALED)[0]) for thread_id, found in threads.items()}
 
     async def _read(self, operation: Callable[[Table], T]) -> T:
         await self.before_read()

@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from pydantic import ValidationError
 
+from stepwell.checkpoint.sql import SqlSaver
 from stepwell.cli.display import Display
 from stepwell.engine.host import Host, RunResult
 from stepwell.registry.project import Project
@@ -75,13 +76,15 @@ class TerminalRun:
 
     async def _turn(self, given: Any) -> RunResult:
         services, config = self._services, self._config()
-        async with services.open_graph(self._graph_id, "threads.create_run", config, context=self._context) as graph:
-            default = services.project.recursion_limit
-            applies = services.registry.is_native(graph) or "default" in default.model_fields_set
-            if limit := self._limit or (graph.config or {}).get("recursion_limit") or (applies and default.default):
-                config["recursion_limit"] = limit
+        saver = SqlSaver(services.database)
+        async with services.open_graph(
+            self._graph_id, "threads.create_run", config, saver, context=self._context
+        ) as graph:
+            source = None
+            if limit := (self._limit, "--recursion-limit") if self._limit else services.default_limit(graph):
+                config["recursion_limit"], source = limit
             info = ServerInfo(services.default_assistants[self._graph_id], self._graph_id)
-            host = Host(self._display, info, limit_source="--recursion-limit" if self._limit else None)
+            host = Host(self._display, info, limit_source=source, limit_is_default=not self._limit)
             with self._display.running():
                 return await graph.arun(
                     given, config, host=host, context=self._context, stream_mode=self._display.modes, subgraphs=True

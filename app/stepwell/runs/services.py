@@ -18,6 +18,7 @@ from stepwell.runs.errors import Invalid, NotFound
 from stepwell.runs.hub import Hub
 from stepwell.runs.ledger import Ledger
 from stepwell.runs.records import Json
+from stepwell.runs.showing import ShowingSaver
 from stepwell.settings import Settings
 from stepwell.store.base import BaseStore
 
@@ -42,7 +43,7 @@ class Services:
     _context_keys: dict[str, frozenset[str] | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.saver = SqlSaver(self.database)
+        self.saver = ShowingSaver(self.database)
         self.secret_keys = frozenset([*self.project.secrets, "authorization", "proxy-authorization", "cookie"])
         self.default_assistants = {name: str(uuid.uuid5(ASSISTANTS, name)) for name in self.registry.descriptions}
 
@@ -65,6 +66,15 @@ class Services:
     def check_metadata(self, metadata: Json) -> None:
         if metadata and len(wire.dumps(metadata)) > (limit := self.settings.max_metadata_bytes):
             raise Invalid(f"metadata is larger than {limit} bytes, the limit (max_metadata_bytes)")
+
+    def default_limit(self, graph: Graph) -> tuple[int, str] | None:
+        """The step limit of a run that names none, and its source. LangGraph's engine has a default of its own."""
+        if limit := (graph.config or {}).get("recursion_limit"):
+            return limit, "the graph"
+        limits = self.project.recursion_limit
+        if self.registry.is_native(graph) or "default" in limits.model_fields_set:
+            return limits.default, "the server's default"
+        return None
 
     def context_keys(self, graph_id: str, graph: Graph) -> frozenset[str] | None:
         if graph_id not in self._context_keys or self.registry.is_factory(graph_id):

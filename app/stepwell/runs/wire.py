@@ -16,11 +16,17 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from stepwell.types import Interrupt
 
 OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_SERIALIZE_NUMPY
+frozen: dict[int, tuple[orjson.Fragment, object]] = {}
+"""By id, objects that will never change, with their JSON."""
+
+
+def freeze(value: object) -> None:
+    frozen[id(value)] = orjson.Fragment(dumps(value)), value
 
 
 def dumps(value: Any) -> bytes:
     try:
-        return orjson.dumps(value, _simplify, OPTIONS)
+        return orjson.dumps(value, _shortcut, OPTIONS)
     except orjson.JSONEncodeError:
         # orjson refuses huge integers, lone surrogates and keys that are not text.
         return json.dumps(plain(value), separators=(",", ":")).encode()
@@ -42,6 +48,10 @@ def plain(value: Any) -> Any:
 def _key(key: Any) -> str:
     simple = plain(key)
     return simple if isinstance(simple, str) else json.dumps(simple)
+
+
+def _shortcut(value: Any) -> Any:
+    return known[0] if (known := frozen.get(id(value))) else _simplify(value)
 
 
 def _simplify(value: Any) -> Any:

@@ -1,0 +1,54 @@
+"""Reading states that will only be shown.
+
+A page of history holds the same messages ten times over, and a chat asks for them again after every turn. So each
+message is decoded, and turned into JSON, once.
+"""
+
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from stepwell.checkpoint.reading import Stored, StoredTuple
+from stepwell.checkpoint.sql import SqlSaver
+from stepwell.checkpoint.unpacking import Unpacker
+from stepwell.runs import wire
+
+BUDGET_BYTES = 32 << 20
+COPIES, OVERHEAD = 3, 1000
+"""A message is held as stored bytes, as an object and as JSON."""
+
+
+class _Messages(dict[bytes, BaseMessage]):
+    size = 0
+
+    def keep(self, data: bytes, message: BaseMessage) -> None:
+        self.size += COPIES * len(data) + OVERHEAD
+        if self.size > BUDGET_BYTES:
+            wire.frozen.clear()
+            self.clear()
+            self.size = 0
+        else:
+            self[data] = message
+            wire.freeze(message)
+
+
+_messages = _Messages()
+
+
+class _SharingUnpacker(Unpacker):
+    __slots__ = ()
+
+    def _extension(self, code: int, data: bytes) -> Any:
+        if (value := _messages.get(data)) is None:
+            value = super()._extension(code, data)
+            if BaseMessage in type(value).__mro__ and not self.unloadable:
+                _messages.keep(data, value)
+        return value
+
+
+class ShowingSaver(SqlSaver):
+    """The messages that it gives are shared, so no graph may run on them."""
+
+    def _decode(self, stored: Stored) -> StoredTuple:
+        # Pending writes are passed through reducers, which are free to change what they are given.
+        return stored.decode(Unpacker() if stored.writes else _SharingUnpacker())
