@@ -56,7 +56,7 @@ def failure(command_id: int | None, code: str, message: str) -> Reply:
 
 def describe(error: ValidationError) -> str:
     problem = error.errors()[0]
-    return describe_problem({**problem, "loc": ("params", *problem["loc"])})
+    return describe_problem({**problem, "loc": ("body", *problem["loc"])})
 
 
 def _start(thread_id: str, thread: Thread | None, params: Json, max_steps: int) -> Order:

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
+from urllib.parse import urlencode
 
 from fastapi import Response
 
@@ -82,7 +83,9 @@ class Follower:
 
     def _headers(self, rejoin: str) -> dict[str, str]:
         path = path_of(self.run, self.thread_id)
-        return {"Content-Location": path, "Location": f"{path}/{rejoin}"}
+        only = self.call.query_list("stream_mode")
+        query = f"?{urlencode({'stream_mode': only}, doseq=True)}" if only else ""
+        return {"Content-Location": path, "Location": f"{path}/{rejoin}{query}"}
 
     def _delivered(self) -> None:
         self.cancels = False
@@ -114,7 +117,7 @@ async def rejoin_events(call: Call, thread_id: str | None, run_id: str, cancels:
     last_seen = call.headers.get("last-event-id") or from_query
     after = parse_event_id(last_seen)
     if not last_seen and run.attempt:
-        after = (run.last_event or 0 if run.finished else await runs.cursor_now(run.thread_id), 0)
+        after = ((run.last_event or 0) if run.finished else await runs.cursor_now(run.thread_id), 0)
     frames_after = partial(RunFrames, request.stream_mode, call.query_list("stream_mode"), after)
     frames = frames_after()
     cursor = attempt_start(after[0]) if frames.cumulative and after[0] != run.last_event else after[0]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 import zstandard
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from stepwell.db.schema.runs import events
 
@@ -64,11 +64,23 @@ class Batch(NamedTuple):
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Event]).decode
-_READ = (
-    select(events.c.after, events.c.last, events.c.data)
-    .where(events.c.thread_id == bindparam("thread"), events.c.last.between(bindparam("first"), bindparam("until")))
+_UNREAD = (events.c.thread_id == bindparam("thread"), events.c.last > bindparam("cursor"))
+_SIZES = (
+    select(events.c.last, func.length(events.c.data).label("size"))
+    .where(*_UNREAD, events.c.last <= bindparam("until"))
     .order_by(events.c.last)
     .limit(bindparam("rows"))
+    .subquery()
+)
+# Batches vary from a few bytes to megabytes, so a page is cut by size before any is fetched.
+_STARTS = select(
+    _SIZES.c.last, (func.sum(_SIZES.c.size).over(order_by=_SIZES.c.last) - _SIZES.c.size).label("start")
+).subquery()
+_PAGE_END = select(func.max(_STARTS.c.last)).where(_STARTS.c.start < bindparam("size")).scalar_subquery()
+_READ = (
+    select(events.c.after, events.c.last, events.c.data)
+    .where(*_UNREAD, events.c.last <= _PAGE_END)
+    .order_by(events.c.last)
 )
 
 
@@ -108,17 +120,7 @@ def read(connection: Connection, thread_id: str, cursor: int, until: int) -> lis
     """The next page of stored events. `until` is one that is known to have been stored."""
     if cursor >= until:
         return []
-    batches: list[Batch] = []
-    size, rows = 0, 8
-    # Batches vary from a few bytes to a megabyte, so ask for few at first.
-    while (
-        size < PAGE_BYTES // 16 and rows <= PAGE_ROWS and (first := (batches[-1].last if batches else cursor)) < until
-    ):
-        page = connection.execute(_READ, {"thread": thread_id, "first": first + 1, "until": until, "rows": rows}).all()
-        batches += [Batch(*row) for row in page]
-        size += sum(len(row.data) for row in page)
-        if len(page) < rows:
-            break
-        rows *= 2
+    page = {"thread": thread_id, "cursor": cursor, "until": until, "rows": PAGE_ROWS, "size": PAGE_BYTES // 8}
+    batches = [Batch(*row) for row in connection.execute(_READ, page)]
     lost = batches[0].after if batches else until
     return unpack(batches, cursor) if lost <= cursor else [Event(cursor, lost, "", 0, "expired", (), b"")]

@@ -136,7 +136,7 @@ class Hub:
     def following_runs(self) -> bool:
         return any(watcher.run_id for watchers in self._watchers.values() for watcher in watchers)
 
-    def publish(self, thread_id: str, batch: Sequence[Event], size: int = 0) -> None:
+    def publish(self, thread_id: str, batch: Sequence[Event], size: int) -> None:
         """Hand over some of one run's events, which may not be stored yet."""
         for watcher in self.watchers(thread_id):
             if watcher.hears(batch[0].run_id):

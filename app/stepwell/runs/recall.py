@@ -13,6 +13,7 @@ from stepwell.checkpoint.frames import SEALED
 from stepwell.checkpoint.queries import SqlTable
 from stepwell.checkpoint.reading import assemble
 from stepwell.checkpoint.rows import Found
+from stepwell.checkpoint.unpacking import Unpacker
 from stepwell.engine.pregel import Pregel
 from stepwell.registry.protocol import Graph
 from stepwell.runs import queries, snapshots, wire
@@ -58,7 +59,7 @@ class Recall:
                     opening = services.open_graph(first.graph_id, "threads.read", config, user=self._caller.user)
                     graph = await stack.enter_async_context(opening)
                 for stored in assemble(found, SEALED):
-                    states[stored.row.id] = await _values(graph, stored.decode(), first.checkpoint_ns)
+                    states[stored.row.id] = await _values(graph, stored.decode(Unpacker()), first.checkpoint_ns)
         return [_fill(data, reference, states.get(reference.checkpoint_id, {})) for data, reference in page]
 
     def _read(self, connection: Connection, ns: str, ids: list[str]) -> tuple[Thread | None, Found]:

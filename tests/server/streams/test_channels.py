@@ -161,6 +161,7 @@ def test_bad_commands_and_subscriptions(http, thread):
     for body in ({}, [], {"id": "1", "method": "run.start"}, {"id": 1, "method": "run.start", "params": 3}):
         refused = http.post(f"/threads/{thread}/commands", json=body)
         assert (refused.status_code, refused.json()["id"], refused.json()["type"]) == (400, None, "error")
+    assert http.post(f"/threads/{thread}/commands", content=b"{").json()["error"] == "invalid_argument"
     for body in ({}, {"channels": []}, {"channels": ["nope"]}, {"channels": ["values"], "depth": -1}):
         assert http.post(f"/threads/{thread}/stream/events", json=body).status_code == 400
     fork = {"configurable": {"checkpoint_id": new_id()}}
@@ -210,3 +211,27 @@ def test_a_crash_ends_what_was_open_and_numbers_keep_rising(serve, stream_projec
     after = collect(server.http, thread, "messages", since=before[-1]["seq"])
     assert [e["params"]["data"]["event"] for e in after[:3]] == ["error", "running", "message-start"]
     assert lifecycles(after)[-1] == ("", "completed")
+
+
+def test_another_replica_gives_the_same_events_live(serve, stream_project, postgres_url):
+    here, there = (serve(stream_project(), postgres_url).http for _ in range(2))
+    thread = new_id()
+    with subscription(here, thread, *CHANNELS) as near, subscription(there, thread, *CHANNELS) as far:
+        start(here, thread, "everything", EMPTY)
+        assert until_run_ends(near) == until_run_ends(far)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_python_sdk_puts_it_all_together(server):
+    with server.client.threads.stream(assistant_id="everything") as session:
+        session.run.start(input=EMPTY)
+        texts = sorted(str(message.text) for message in session.messages)
+    assert texts == ["On it", "l0 l1 l2 l3 l4 l5 ", "r0 r1 r2 r3 r4 r5 "]
+    with server.client.threads.stream(assistant_id="everything") as session:
+        session.run.start(input=EMPTY)
+        assert sorted((call.name, call.input["n"]) for call in session.tool_calls) == [("double", 1), ("double", 2)]
+    with server.client.threads.stream(assistant_id="asks") as session:
+        session.run.start(input=EMPTY)
+        assert [asked["value"] for asked in eventually(lambda: session.interrupts)] == ["sure?"]
+        session.run.respond("yes")
+        eventually(lambda: server.client.threads.get(session.thread_id)["values"]["log"] == ["yes"])

@@ -134,6 +134,13 @@ def test_a_stream_ends_with_its_run_however_that_ends(http, thread, gate):
         assert "deleted" in list(running)[-1].data["message"]
 
 
+def test_a_filter_survives_reconnecting(http, thread):
+    run = stream(http, thread, "drip", {"n": 1}, ["custom", "values"])[0].data["run_id"]
+    location = http.get(f"/threads/{thread}/runs/{run}/stream?stream_mode=custom").headers["location"]
+    with opened(http, "GET", location, "-1") as seen:
+        assert [frame.event for frame in seen] == ["metadata", "custom", "custom"]
+
+
 def test_a_malformed_id_is_refused(http, thread):
     run = stream(http, thread, "drip", {"n": 1}, "custom")[0].data["run_id"]
     assert http.get(f"/threads/{thread}/runs/{run}/stream", headers={"Last-Event-ID": "1.5"}).status_code == 422

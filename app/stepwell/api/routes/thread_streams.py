@@ -1,10 +1,10 @@
 """Streams that follow a whole thread, the commands that go with them, and what is left of a stopped run's stream."""
 
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from typing import Any, TypeVar
 
-from fastapi import Body, Response
-from pydantic import ValidationError
+from fastapi import Response
+from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
 from stepwell.api import commands, sse
@@ -20,6 +20,7 @@ from stepwell.runs.reading import ThreadReader
 from stepwell.runs.recall import Recall
 from stepwell.runs.records import RunStatus, Thread
 
+M = TypeVar("M", bound=BaseModel)
 routes = router("Streams")
 EVENTS: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {"text/event-stream": {}}}}}
 
@@ -32,7 +33,7 @@ class PartialOutput(TypedDict):
     custom_count: int
 
 
-def _documented(model: type[Envelope | Subscription]) -> dict[str, Any]:
+def _documented(model: type[BaseModel]) -> dict[str, Any]:
     """This protocol answers a bad body with 400, so its routes validate for themselves."""
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}}
 
@@ -56,23 +57,19 @@ async def join_thread_stream(call: Call, thread_id: Id, last_event_id: str = "")
 
 
 @routes.post("/threads/{thread_id}/commands", response_model=Reply, openapi_extra=_documented(Envelope))
-async def send_command(call: Call, thread_id: Id, body: Annotated[Any, Body()] = None) -> Response:
+async def send_command(call: Call, thread_id: Id) -> Response:
     """A command that fails is still a 200, with `type: "error"`."""
     try:
-        command = Envelope.model_validate(body)
-    except ValidationError as error:
-        message = commands.describe(error)
-        return reply({**commands.failure(None, "invalid_argument", message), "detail": message}, status=400)
+        command = await _body(call, Envelope)
+    except Unusable as error:
+        return reply({**commands.failure(None, "invalid_argument", str(error)), "detail": str(error)}, status=400)
     return reply(await commands.obey(call, thread_id, command))
 
 
 @routes.post("/threads/{thread_id}/stream/events", openapi_extra=_documented(Subscription), **EVENTS)
-async def stream_events(call: Call, thread_id: Id, body: Annotated[Any, Body()] = None) -> Response:
+async def stream_events(call: Call, thread_id: Id) -> Response:
     """Replays the thread's events, then stays open. The thread need not exist yet."""
-    try:
-        subscription = Subscription.model_validate(body)
-    except ValidationError as error:
-        raise Unusable(commands.describe(error)) from None
+    subscription = await _body(call, Subscription)
     thread = await commands.thread_if_any(call, thread_id)
     since = subscription.since if thread and _is_from(thread, subscription.since) else 0
     return _follow(call, thread_id, thread, cursor_for(since), Channels(subscription, since).of, {})
@@ -84,6 +81,16 @@ async def get_partial_output(call: Call, thread_id: Id, run_id: Id) -> Response:
     run, _ = await call.server.runs.get(call.caller, thread_id, run_id)
     output = await partial_output(call.server, call.caller, run)
     return reply({"run_id": run.id, "status": run.status, **output._asdict()})
+
+
+async def _body(call: Call, model: type[M]) -> M:
+    try:
+        await call.read_json()
+        return model.model_validate(await call.json())
+    except Invalid as error:
+        raise Unusable(str(error)) from None
+    except ValidationError as error:
+        raise Unusable(commands.describe(error)) from None
 
 
 def _is_from(thread: Thread, seq: int) -> bool:
