@@ -21,8 +21,13 @@ from stepwell.db.portal import Portal
 
 CONNECT_SECONDS = 5
 KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_USER_TIMEOUT": 15_000}
-# A frozen process must not keep its row locks. LOCAL, because a pooler lends the session to others afterwards.
-BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 4000"
+# All LOCAL, because a pooler lends the session to others afterwards.
+BEGIN = (
+    # A frozen process must not keep its row locks.
+    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 4000;"
+    # Writes go by key, and planning each costs more than running it. A kept plan must suit a table that has grown.
+    "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+)
 
 
 class PostgresDatabase(Database):
