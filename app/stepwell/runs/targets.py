@@ -9,7 +9,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-import httpx
+import httpx2
 
 from stepwell.registry.project import Project
 from stepwell.registry.sections import WebhookUrls
@@ -22,7 +22,7 @@ NAT64 = ipaddress.ip_network("64:ff9b::/96")
 CONNECT_SECONDS = 5
 
 
-def check_webhook(project: Project, url: str) -> httpx.URL:
+def check_webhook(project: Project, url: str) -> httpx2.URL:
     """Raises `Invalid` for all that can be told without a look-up. `Sender` checks what a name resolves to."""
     policy = project.webhooks.url
     if project.http.disable_webhooks:
@@ -62,9 +62,9 @@ class Sender:
         self._project = project
 
     @cached_property
-    def _transport(self) -> httpx.AsyncHTTPTransport:
+    def _transport(self) -> httpx2.AsyncHTTPTransport:
         # A pool would know a connection by its address, and lend one that was verified for another name.
-        return httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
+        return httpx2.AsyncHTTPTransport(limits=httpx2.Limits(max_keepalive_connections=0))
 
     async def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> int:
         """The reply's status."""
@@ -74,27 +74,27 @@ class Sender:
         for address in addresses:
             check_address(self._project.webhooks.url, address)
         for address in addresses[:-1]:
-            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+            with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
                 return await self._post_to(address, target, body, headers)
         return await self._post_to(addresses[-1], target, body, headers)
 
-    async def _post_to(self, address: Address, target: httpx.URL, body: bytes, headers: Mapping[str, str]) -> int:
-        sent = httpx.Headers({"content-type": "application/json", "user-agent": "stepwell"})
+    async def _post_to(self, address: Address, target: httpx2.URL, body: bytes, headers: Mapping[str, str]) -> int:
+        sent = httpx2.Headers({"content-type": "application/json", "user-agent": "stepwell"})
         for more in (self._project.webhooks.headers, headers, {"host": target.netloc.decode()}):
             sent.update(more)
         options = {"sni_hostname": target.raw_host.decode(), "timeout": {"connect": CONNECT_SECONDS}}
         pinned = target.copy_with(host=str(address))
-        request = httpx.Request("POST", pinned, headers=sent, content=body, extensions=options)
+        request = httpx2.Request("POST", pinned, headers=sent, content=body, extensions=options)
         response = await self._transport.handle_async_request(request)
         await response.aclose()
         return response.status_code
 
 
-def _parse(url: str) -> tuple[httpx.URL, str]:
+def _parse(url: str) -> tuple[httpx2.URL, str]:
     try:
-        target = httpx.URL(url)
+        target = httpx2.URL(url)
         host = target.raw_host.decode("ascii").lower().removesuffix(".")
-    except (httpx.InvalidURL, ValueError):
+    except (httpx2.InvalidURL, ValueError):
         raise Invalid("webhook: not a valid URL") from None
     if target.scheme not in PORTS or not HOST.fullmatch(host) or not (target.port is None or 0 < target.port < 2**16):
         raise Invalid("webhook: must be a whole http or https URL")

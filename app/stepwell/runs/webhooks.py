@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-import httpx
+import httpx2
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from stepwell.db import DatabaseUnavailable
@@ -82,7 +82,7 @@ class Webhooks:
                 status = await self._sender.post(row.url, body, {"idempotency-key": row.run_id})
         except Invalid as refusal:
             return str(refusal), True
-        except (httpx.HTTPError, OSError, ValueError) as error:
+        except (httpx2.HTTPError, OSError, ValueError) as error:
             return type(error).__name__, False
         return None if 200 <= status < 300 else f"status {status}", status < 500 and status not in WORTH_REPEATING
 

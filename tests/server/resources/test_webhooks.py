@@ -10,6 +10,7 @@ import pytest
 from stepwell.registry.project import Project
 from stepwell.runs.errors import Invalid
 from stepwell.runs.targets import Sender, check_webhook
+from tests.support.postgres import query
 from tests.support.system import eventually
 
 EMPTY = {"log": []}
@@ -115,6 +116,16 @@ def test_a_redirect_is_not_followed(server, receiver):
     run = server.client.runs.create(None, "echo", input=EMPTY, webhook=receiver.url + "?token=hush")
     eventually(lambda: f"{run['run_id']} is given up on try 1: status 307" in server.log)
     assert len(receiver.calls) == 1 and "hush" not in server.log
+
+
+@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+def test_the_tries_run_out(server, receiver):
+    receiver.statuses = [500]
+    run = server.client.runs.create(None, "hang", input=EMPTY, webhook=receiver.url)
+    query(server.database_url, "UPDATE stepwell.stepwell_webhooks SET tries = 7 WHERE run_id = $1", run["run_id"])
+    server.client.runs.cancel(run["thread_id"], run["run_id"])
+    eventually(lambda: f"{run['run_id']} is given up on try 8: status 500" in server.log)
+    assert not query(server.database_url, "SELECT 1 FROM stepwell.stepwell_webhooks WHERE run_id = $1", run["run_id"])
 
 
 def test_delivery_survives_a_restart_and_obeys_the_new_policy(serve, configure, new_database, receiver):
