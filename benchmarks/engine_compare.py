@@ -25,16 +25,17 @@ def main():
     options = ["--only", args.only, "--seconds", args.seconds]
     theirs, ours = (results(args.script, package, options) for package in ("langgraph", "stepwell"))
     print(f"{'wall us per':38}{'LangGraph':>12}{'stepwell':>12}{'ratio':>8}{'CPU ratio':>11}")
-    ratios = {}
+    ratios = {"wall": {}, "CPU": {}}
     for name, row in ours.items():
         wall, cpu = (theirs[name][key] / row[key] for key in ("wall_ms", "cpu_ms"))
         times = f"{theirs[name]['wall_us_per_op']:12.1f}{row['wall_us_per_op']:12.1f}"
         print(f"{name:30}{row['unit']:8}{times}{wall:8.1f}{cpu:11.1f}")
         if name != "cold_import":
-            ratios[name] = wall
-    if ratios:
-        lowest = min(ratios, key=ratios.get)
-        print(f"Geometric mean {statistics.geometric_mean(ratios.values()):.1f}; lowest {ratios[lowest]:.1f}, {lowest}")
+            ratios["wall"][name], ratios["CPU"][name] = wall, cpu
+    for clock, by_name in ratios.items():
+        if by_name:
+            mean, lowest = statistics.geometric_mean(by_name.values()), min(by_name, key=by_name.get)
+            print(f"By {clock} time: geometric mean {mean:.1f}; lowest {by_name[lowest]:.1f}, {lowest}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ Every repetition checks its result.
 
 import argparse
 import asyncio
+import gc
 import importlib
 import json
 import operator
@@ -243,8 +244,12 @@ def flatness(api):
             report(
                 f"{nodes} nodes{suffix}", chained(api, [increment] * nodes).compile(saver()), {"n": 0}, nodes, "step"
             )
-        for sends in (100, 5000, 50_000):
+        for sends in (100, 5000, 50_000, 200_000):
             report(f"{sends} Sends{suffix}", spreading.compile(saver()), {"n": sends}, sends, "task")
+    gc.disable()  # A wide step keeps enough objects alive to set off full collections, which a narrow one never does.
+    for sends in (100, 50_000):
+        report(f"{sends} Sends, collector off", spreading.compile(), {"n": sends}, sends, "task")
+    gc.enable()
     for steps in (100, 100_000):
         graph = counting_to(api, steps, False).compile()
         tracemalloc.start()
