@@ -161,3 +161,12 @@ def test_a_lost_job_and_an_unanswered_claim_are_repaired(pair):
     query(pair.url, f"{runs}, {claimed} WHERE thread_id = $1", stray.thread)
     for probe in (lost, stray):
         assert probe.join(pair.b)["log"] == probe.log(1)
+
+
+@direct
+def test_a_run_whose_every_attempt_breaks_ends_as_an_error(pair):
+    probe = pair.probe().queue(pair.a, after_seconds=3600)
+    stray = "status = 'running', attempt = 5, crashes = 4, worker_id = (SELECT min(id) FROM stepwell.stepwell_workers)"
+    query(pair.url, f"UPDATE stepwell.stepwell_runs SET {stray} WHERE thread_id = $1", probe.thread)
+    assert probe.join(pair.b)["__error__"]["error"] == "InternalError"
+    assert probe.about(pair.b)["status"] == "error"

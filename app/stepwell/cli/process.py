@@ -26,6 +26,8 @@ from stepwell.runs.server import Server, database_url
 from stepwell.settings import Settings
 
 log = logging.getLogger("stepwell")
+GC_THRESHOLD = 20_000
+"""At Python's default, a burst of runs has the collector walk all the waiting ones again and again."""
 
 
 class StartError(Exception):
@@ -85,6 +87,7 @@ def _serve(
             http.catch_signals()
             ready()
             gc.freeze()
+            gc.set_threshold(GC_THRESHOLD)
             await http.serve(listeners)
         http.exit_soon()
 

@@ -4,6 +4,7 @@ Every process does all of it. Each repair is fenced, so it does no harm when two
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import Counter
@@ -21,6 +22,7 @@ from stepwell.runs import lifecycle, queries
 from stepwell.runs.dispatch import Dispatcher, Job
 from stepwell.runs.errors import Fenced
 from stepwell.runs.ledger import RUN_COLUMNS
+from stepwell.runs.lifecycle import Ending, Progress
 from stepwell.runs.records import CancelAction, Run, now
 from stepwell.runs.services import Services
 from stepwell.runs.tasks import Bell, Tasks
@@ -129,13 +131,24 @@ class Reconciler:
         return held
 
     async def _release_strays(self, held: Held) -> None:
-        """A claim whose commit went unanswered leaves a run that is held here, and that nothing executes."""
+        """Runs that are held here and that nothing executes: their claim went unanswered, or their attempt broke."""
         running = {(execution.run.id, execution.run.attempt) for execution in self._worker.executions.values()}
         before, self._strays = self._strays, {(run_id, attempt) for run_id, attempt, _ in held.values()} - running
         # At first sight it may only be starting or ending.
         for run_id, attempt in before & self._strays:
             if (run := await self._database.read(queries.run, run_id)) and run.attempt == attempt:
-                await self._release(run, crashed=True)
+                if run.crashes < self._services.settings.max_crashes:
+                    await self._release(run, crashed=True)
+                else:
+                    await self._give_up(run)
+
+    async def _give_up(self, run: Run) -> None:
+        """Not even its failure could be reported in the usual way."""
+        error = {"error": "InternalError", "message": "The server could not execute the run. Its log has the cause."}
+        last, ending = Progress(0, (), ()), Ending("error", None, error)
+        with contextlib.suppress(Fenced):
+            await self._services.ledger.change(run.thread_id, lambda page: lifecycle.finish(page, run, last, ending))
+        self._services.hub.changed_elsewhere([run.thread_id])
 
     async def _release(self, run: Run, *, crashed: bool) -> bool:
         try:
