@@ -512,3 +512,8 @@ def test_json_schemas_cover_any_typed_dict_and_any_value():
     schema = wire("^>a", Order).compile().get_input_jsonschema()
     assert (schema["required"], list(schema["properties"])) == (["parts"], ["parts", "lock"])
     assert schema["$defs"]["Part"]["properties"]["size"]["type"] == "integer"
+
+
+def test_xray_opens_a_subgraph_of_one_node():
+    drawing = wire("^>s", s=wire("^>i").compile()).compile().get_graph(xray=True)
+    assert {(edge.source, edge.target) for edge in drawing.edges} == {(START, "s:i"), ("s:i", END)}

@@ -58,7 +58,7 @@ def _open(drawing: Graph, name: str, inner: Graph) -> None:
     inner.trim_first_node()
     inner.trim_last_node()
     first, last = inner.first_node(), inner.last_node()
-    if len(inner.nodes) < 2 or first is None or last is None:
+    if first is None or last is None:
         return
     del drawing.nodes[name]
     for key, node in inner.nodes.items():
