@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sse_starlette import EventSourceResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from stepwell.runs import wire
 from stepwell.runs.errors import Refusal
@@ -113,7 +113,7 @@ class EventStream(EventSourceResponse):
         on_close: Callable[[], None],
     ) -> None:
         super().__init__(
-            chunks,
+            self._to_the_end(chunks),
             headers={"Cache-Control": "no-store", **headers},
             media_type=self.content_type,
             ping=settings.heartbeat_seconds,
@@ -121,12 +121,24 @@ class EventStream(EventSourceResponse):
             client_close_handler_callable=on_disconnect,
         )
         self._on_close = on_close
+        self._is_whole = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_honestly(message: Message) -> None:
+            # A reply that a shutdown cuts short must break, not end, for the client to rejoin it.
+            if message["type"] != "http.response.body" or message.get("more_body") or self._is_whole:
+                await send(message)
+
         try:
-            await super().__call__(scope, receive, send)
+            await super().__call__(scope, receive, send_honestly)
         finally:
             self._on_close()
+
+    async def _to_the_end(self, chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+        self._is_whole = True
 
 
 class PatientJson(EventStream):

@@ -3,7 +3,11 @@
 import json
 import random
 import re
+import sys
 import threading
+
+import httpx
+import pytest
 
 from tests.api.support import data_of
 from tests.server.streams.support import (
@@ -173,3 +177,19 @@ def test_a_stream_outlasts_a_database_restart(serve, stream_project, own_postgre
         seen = numbers(live)
         restart.join()
     assert seen == list(range(3000))
+
+
+def test_a_wait_that_another_servers_shutdown_cuts_short_breaks(serve, stream_project, gate):
+    config = stream_project()
+    (config.parent / "mounted.py").write_text(
+        "from pathlib import Path\n"
+        "from stepwell.api import create_app\n"
+        "from stepwell.registry.project import load_project\n"
+        "app = create_app(load_project(Path('stepwell.json')))\n"
+    )
+    server = serve(None, None, cwd=config.parent, command=[sys.executable, "-m", "uvicorn", "mounted:app"])
+    body = {"assistant_id": "drip", "input": {"n": 1, "gate": str(gate)}}
+    with server.http.stream("POST", "/runs/wait", json=body) as response:
+        server.process.terminate()
+        with pytest.raises(httpx.RemoteProtocolError):
+            response.read()
