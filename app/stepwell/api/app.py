@@ -29,6 +29,7 @@ def create_app(project: Project, settings: Settings | None = None) -> FastAPI:
     )
     app.state.server = server
     app.state.authenticate = authenticate = Authenticator(project, server.settings)
+    server.chores.crons.caller_for = authenticate.caller_for
     groups = [
         (runs.routes, not http.disable_runs),
         (threads.routes, not http.disable_threads),

@@ -7,7 +7,7 @@ from fastapi import Request
 
 from stepwell.api.handlers import Handlers
 from stepwell.registry.project import Project
-from stepwell.runs.access import Caller
+from stepwell.runs.access import Caller, User
 from stepwell.runs.errors import Unauthenticated
 from stepwell.runs.records import Json
 from stepwell.runs.request import clients_keys
@@ -31,6 +31,10 @@ class Authenticator:
             raise Unauthenticated("Send an API key, as x-api-key or as Authorization: Bearer")
         headers = self._headers(request) if self._passed.includes else {}
         return await self._handlers.caller(request, headers) if self._handlers else Caller(headers)
+
+    def caller_for(self, user: User | None, headers: Json) -> Caller:
+        """For work done later in a user's name."""
+        return self._handlers.acting_as(user, headers) if self._handlers and user else Caller(headers)
 
     def _has_key(self, request: Request) -> bool:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")

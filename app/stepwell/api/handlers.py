@@ -55,6 +55,9 @@ class Handlers:
             )
         return _Restricted(self, _user(found), headers)
 
+    def acting_as(self, user: User, headers: Json) -> Caller:
+        return _Restricted(self, user, headers)
+
     async def decide(self, user: User, resource: Resource, action: str, value: Json) -> Labels:
         """Only the most specific handler runs."""
         rules = self._rules

@@ -48,6 +48,11 @@ class SqlSaver(CompactSaver):
         threads = await self.database.read(queries.find_latest, thread_ids)
         return {thread_id: self._decode(assemble(found, SEALED)[0]) for thread_id, found in threads.items()}
 
+    async def aget_many(self, thread_id: str, ns: str, ids: Sequence[str]) -> list[CheckpointTuple]:
+        """Those of the checkpoints that exist, oldest first, in one query."""
+        found = await self._read(lambda table: table.find(thread_id, ns, ids, None))
+        return [self._decode(stored) for stored in assemble(found, SEALED)] if found.heads else []
+
     async def _read(self, operation: Callable[[Table], T]) -> T:
         await self.before_read()
         return await self.database.read(lambda connection: operation(SqlTable(connection)))

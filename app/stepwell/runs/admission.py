@@ -1,10 +1,12 @@
 """Whether a thread takes a new run, and which questions that run answers."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import NamedTuple
+
+from sqlalchemy import Connection
 
 from stepwell.runs import lifecycle, payload
 from stepwell.runs.access import allowed
@@ -43,6 +45,7 @@ class Admission:
     new_thread: Thread | Refusal | None
     """What to do if the thread is missing."""
     idempotency: tuple[bytes, bytes] | None
+    alongside: Callable[[Connection], object] | None
     graph_ids: Collection[str]
     secret_keys: frozenset[str]
     max_queued: int
@@ -101,6 +104,8 @@ class Admission:
         thread.config = request.config
         key, fingerprint = self.idempotency or (None, None)
         page.runs.append(run)
+        if self.alongside:
+            page.extras.append(self.alongside)
         page.payloads[run.id] = {
             "request": payload.pack(request.given()),
             "secrets": secrets and payload.pack(secrets),

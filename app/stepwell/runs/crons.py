@@ -1,14 +1,16 @@
 """What a client can do with crons, and their firing.
 
-A cron's `next_run_date` is the truth, and jobs only point at it. Firing creates the run under an idempotency key
-made of the cron and that date, and then moves the date on, so a firing that is repeated finds its first run.
+A cron's `next_run_date` is the truth, and jobs only point at it. A firing moves that date on in the transaction that
+admits its run, so it cannot happen twice.
 """
 
 import logging
 import uuid
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from sqlalchemy import Connection, Table, select
 
@@ -39,6 +41,10 @@ HORIZON = timedelta(minutes=1)
 BUSY_SECONDS = 5.0
 TIMING = ("schedule", "timezone", "end_time", "enabled")
 RENAMED = {"stream_subgraphs": "subgraphs", "stream_resumable": "resumable"}
+
+
+class _Fired(Exception):
+    """Another process got there first, or the cron has changed. It undoes the transaction."""
 
 
 def _trusted(user: User | None, headers: Json) -> Caller:
@@ -134,23 +140,27 @@ class Crons:
             return None
         if (early := (due - now()).total_seconds()) > 0:
             return early
-        order = Order(cron.thread_id, cron.assistant_id, _request(cron), keep_thread=cron.on_run_completed == "keep")
-        order.idempotency_key = f"\ncron {job.key}"  # No header can begin with a newline.
-        try:
-            await self._runs.create(self.caller_for(cron.user, codec.decode(cron.author)["headers"]), order)
-        except (TooBusy, ShuttingDown):
-            return BUSY_SECONDS
-        except Refusal as refusal:
-            log.warning("Cron %s skipped its run of %s: %s", cron_id, due, refusal)
-        self._dispatcher.committed(await self._database.write(self._advance, cron_id, due))
+        jobs: list[Job] = []
+        advance = partial(self._advance, cron_id=cron_id, fired=due, jobs=jobs)
+        keep = cron.on_run_completed == "keep"
+        order = Order(cron.thread_id, cron.assistant_id, _request(cron), keep_thread=keep, alongside=advance)
+        with suppress(_Fired):
+            try:
+                await self._runs.create(self.caller_for(cron.user, codec.decode(cron.author)["headers"]), order)
+            except (TooBusy, ShuttingDown):
+                return BUSY_SECONDS
+            except Refusal as refusal:
+                await self._database.write(advance)
+                log.warning("Cron %s skipped its run of %s: %s", cron_id, due, refusal)
+            self._dispatcher.committed(jobs)
         return None
 
-    def _advance(self, connection: Connection, cron_id: str, fired: datetime) -> list[Job]:
+    def _advance(self, connection: Connection, cron_id: str, fired: datetime, jobs: list[Job]) -> None:
         """From now and not from the firing, so that the ticks missed while no server was up fire only once."""
         cron = schedules.load(connection, cron_id, lock=True)
         if cron is None or cron.next_run_date != fired:
-            return []
-        return self._store(connection, cron, replace(cron, next_run_date=cron.due_after(max(now(), fired))))
+            raise _Fired
+        jobs[:] = self._store(connection, cron, replace(cron, next_run_date=cron.due_after(max(now(), fired))))
 
     async def _save(self, change: Callable[[Connection], tuple[Cron | None, Cron]]) -> Cron:
         def commit(connection: Connection) -> tuple[Cron, list[Job]]:

@@ -6,14 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from sqlalchemy import Connection
-
 from stepwell.checkpoint.base import CheckpointTuple
-from stepwell.checkpoint.frames import SEALED
-from stepwell.checkpoint.queries import SqlTable
-from stepwell.checkpoint.reading import assemble
-from stepwell.checkpoint.rows import Found
-from stepwell.checkpoint.unpacking import Unpacker
 from stepwell.engine.pregel import Pregel
 from stepwell.registry.protocol import Graph
 from stepwell.runs import queries, snapshots, wire
@@ -21,7 +14,6 @@ from stepwell.runs.access import Caller
 from stepwell.runs.errors import NotFound
 from stepwell.runs.events import PAGE_BYTES, Reference, fill
 from stepwell.runs.reading import patiently
-from stepwell.runs.records import Thread
 from stepwell.runs.services import Services
 
 MOST_AT_ONCE = 128
@@ -50,20 +42,18 @@ class Recall:
     async def _page(self, page: Sequence[Holed]) -> list[bytes | None]:
         services, first = self._services, page[0][1]
         ids = sorted({reference.checkpoint_id for _, reference in page})
-        thread, found = await services.database.read(self._read, first.checkpoint_ns, ids)
+        thread = await services.database.read(queries.thread, self._thread_id)
+        found = await services.saver.aget_many(self._thread_id, first.checkpoint_ns, ids)
         states: dict[str, dict[str | None, Any]] = {}
-        if thread and found.heads:
+        if thread and found:
             config, graph = snapshots.config_of(thread, self._caller), None
             async with AsyncExitStack() as stack:
                 with suppress(NotFound):  # It is no longer served.
                     opening = services.open_graph(first.graph_id, "threads.read", config, user=self._caller.user)
                     graph = await stack.enter_async_context(opening)
-                for stored in assemble(found, SEALED):
-                    states[stored.row.id] = await _values(graph, stored.decode(Unpacker()), first.checkpoint_ns)
+                for saved in found:
+                    states[saved.checkpoint["id"]] = await _values(graph, saved, first.checkpoint_ns)
         return [_fill(data, reference, states.get(reference.checkpoint_id, {})) for data, reference in page]
-
-    def _read(self, connection: Connection, ns: str, ids: list[str]) -> tuple[Thread | None, Found]:
-        return queries.thread(connection, self._thread_id), SqlTable(connection).find(self._thread_id, ns, ids, None)
 
 
 async def _values(graph: Graph | None, saved: CheckpointTuple, ns: str) -> dict[str | None, Any]:

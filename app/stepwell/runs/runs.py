@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
+from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
 from stepwell.runs import lifecycle, queries, snapshots, wire
@@ -43,6 +44,8 @@ class Order:
     continues: bool = False
     """It is meant to take up unfinished work, and is refused if there is none."""
     idempotency_key: str | None = None
+    alongside: Callable[[Connection], object] | None = None
+    """A write that commits with the run, or stops it by raising."""
 
 
 class Started(NamedTuple):
@@ -215,6 +218,7 @@ class Runs:
             assistant_labels=assistant_labels,
             new_thread=await self._new_thread(caller, order, thread_id, stamp),
             idempotency=idempotency,
+            alongside=order.alongside,
             graph_ids=self._default_ids.keys(),
             secret_keys=self._services.secret_keys,
             max_queued=self._services.settings.max_queued_per_thread,
