@@ -1,8 +1,10 @@
-"""Postgres goes away under two replicas, for longer than their leases."""
+"""Postgres goes away, or stops answering at the worst moment."""
 
 import json
 import time
+import uuid
 
+from tests.durability.proxy import ForgetfulProxy
 from tests.durability.support import LEASE, Fleet, frames
 from tests.support.postgres import query
 from tests.support.system import eventually
@@ -43,3 +45,21 @@ def test_everything_carries_on_by_itself(own_postgres):
         assert cut.values(b)["log"] == cut.log(100)
         assert len(cut.done()) == len(cut.history(b)) - 2 == 100
         assert "Traceback" not in a.log + b.log
+
+
+def test_commits_that_go_unanswered_take_effect_once(postgres_url):
+    with ForgetfulProxy(postgres_url) as proxy, Fleet(proxy.url) as fleet:
+        (server,) = fleet.start(max_crashes=10)
+        proxy.share_lost = 0.25
+        probes = [fleet.probe(steps=6, pause=0.01) for _ in range(8)]
+        for probe, path in zip(probes * 2, ["", "/wait", "/stream", ""] * 4, strict=True):
+            body, key = {**probe.body, "durability": "sync"}, {"idempotency-key": str(uuid.uuid4())}
+            reply = eventually(
+                lambda: (r := server.http.post(probe.runs + path, json=body, headers=key)).is_success and r
+            )
+            probe.run = reply.headers["content-location"]
+        for probe in probes:
+            assert probe.join(server)["log"] == probe.log(6) * 2
+            assert len(probe.done()) == 12
+            assert [state["metadata"]["step"] for state in probe.history(server)] == list(range(-1, 15))
+        assert proxy.lost > 10

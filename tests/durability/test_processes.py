@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import threading
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -119,12 +118,24 @@ def test_a_run_that_kills_its_process_fails_alone(fleet):
     assert workers.stop() == 0
 
 
-def test_workers_share_a_port_and_do_not_outlive_their_supervisor(fleet):
-    (server,) = fleet.start(1, "--workers", "2")
+def test_workers_share_a_port_where_the_sdk_rejoins_and_do_not_outlive_their_supervisor(fleet):
+    (server,) = fleet.start(1, "--workers", "2", drain_seconds=0.2)
     eventually(lambda: "Serving" in server.log)
     listed = "SELECT FROM stepwell.stepwell_workers"
     assert len(query(fleet.database_url, listed)) == 2
-    body = {"assistant_id": "steps", "input": {"tag": str(uuid.uuid4()), "at": 0, "steps": 1}}
-    assert server.http.post("/runs/wait", json=body).json()["at"] == 1
+
+    waited, streamed = fleet.probe(steps=3, hold=1), fleet.probe(steps=3, hold=1)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(server.client.runs.wait, waited.thread, **waited.body)
+        parts = pool.submit(list, server.client.runs.stream(streamed.thread, **streamed.body))
+        holders = {int(probe.reached(1).notes()[0][1]) for probe in (waited, streamed)}
+        for pid in holders:
+            os.kill(pid, signal.SIGTERM)
+        eventually(lambda: server.log.count("exited with code 0") == len(holders), 30)
+        for probe in (waited, streamed):
+            probe.open()
+    assert answer.result()["log"] == waited.log(3)
+    assert parts.result()[-1].data["log"] == streamed.log(3)
+
     os.kill(server.process.pid, signal.SIGKILL)
     eventually(lambda: not query(fleet.database_url, listed))

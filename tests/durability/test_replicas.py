@@ -1,5 +1,6 @@
 """Two replicas that stay alive, with the database to themselves and behind a pooler."""
 
+import asyncio
 import json
 import time
 import uuid
@@ -7,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import asyncpg
 import pytest
 
+from stepwell.db.roster import signed
 from tests.durability.support import BOTH, ENGINES, LEASE, NATIVE, Fleet, frames, pgbouncer
 from tests.support.postgres import query
 from tests.support.system import eventually
@@ -56,7 +59,7 @@ def test_a_stream_is_taken_up_on_the_other_where_it_broke_off(pair):
 
 @pytest.mark.parametrize("node", ["obeys", "ignore cancel"])
 def test_a_cancel_on_the_other_answers_once_the_run_has_stopped(pair, node):
-    probe = pair.probe(steps=5, hold=2, then=node).start_on(pair.a).reached(2)
+    probe = pair.probe(steps=5, hold=2, then=node).start_on(pair.a, stream_mode="custom").reached(2)
     if node != "obeys":
         probe.open()
         time.sleep(0.2)
@@ -64,6 +67,7 @@ def test_a_cancel_on_the_other_answers_once_the_run_has_stopped(pair, node):
     assert probe.status(pair.b) == "interrupted"
     assert probe.about(pair.b)["status"] != "busy"
     assert probe.done() == list("012")
+    assert pair.b.http.get(f"{probe.run}/partial").json()["custom"] == [{"at": at} for at in range(3)]
 
 
 def test_one_answer_sent_to_both_is_used_once(pair):
@@ -170,3 +174,42 @@ def test_a_run_whose_every_attempt_breaks_ends_as_an_error(pair):
     query(pair.url, f"UPDATE stepwell.stepwell_runs SET {stray} WHERE thread_id = $1", probe.thread)
     assert probe.join(pair.b)["__error__"]["error"] == "InternalError"
     assert probe.about(pair.b)["status"] == "error"
+
+
+def test_a_dead_process_loses_its_locks(pair):
+    probe, name = pair.probe(), str(uuid.uuid4())
+    probe.start_on(pair.a).join(pair.a)
+
+    async def freeze_in_a_transaction():
+        frozen = await asyncpg.connect(signed(pair.a.database_url, name))
+        await frozen.execute(f"INSERT INTO stepwell.stepwell_workers VALUES ('{name}', 0)")
+        await frozen.execute(f"BEGIN; SELECT FROM stepwell.stepwell_threads WHERE id = '{probe.thread}' FOR UPDATE")
+        assert probe.start_on(pair.b).join(pair.b)["log"] == probe.log(1) * 2
+        frozen.terminate()
+
+    asyncio.run(freeze_in_a_transaction())
+
+
+@direct
+@pytest.mark.parametrize("engine", ENGINES, ids=["native", "langgraph"])
+@pytest.mark.parametrize(
+    ("graph", "fields", "done"),
+    [
+        ("steps", {}, ["0", "1"]),
+        ("steps", {"interrupt_before": ["step"]}, []),
+        ("steps", {"interrupt_after": ["step"]}, ["0"]),
+        ("approval", {}, []),
+    ],
+    ids=["finished", "before", "after", "asked"],
+)
+def test_a_crash_between_the_last_checkpoint_and_the_end_changes_nothing(pair, engine, graph, fields, done):
+    probe = pair.probe(engine + graph, steps=2)
+    result = probe.start_on(pair.a, **fields).join(pair.a)
+    query(
+        pair.url,
+        """WITH thread AS (UPDATE stepwell.stepwell_threads SET status = 'busy' WHERE id = $1)
+        UPDATE stepwell.stepwell_runs SET status = 'running', worker_id = 'gone' WHERE thread_id = $1""",
+        probe.thread,
+    )
+    assert probe.join(pair.b) == result
+    assert probe.done() == done

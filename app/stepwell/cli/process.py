@@ -14,7 +14,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import ValidationError
 
-from stepwell.api import create_app, errors
+from stepwell.api import create_app, custom, errors
 from stepwell.api.auth import Authenticator
 from stepwell.api.routes import metrics, system
 from stepwell.cli import telemetry
@@ -83,8 +83,8 @@ def _serve(
     http = GracefulServer(app, app.state.server)
 
     async def serve() -> None:
+        http.catch_signals()
         async with app.router.lifespan_context(app):
-            http.catch_signals()
             ready()
             gc.freeze()
             gc.set_threshold(GC_THRESHOLD)
@@ -98,7 +98,9 @@ def _serve(
 def _health_app(server: Server) -> FastAPI:
     app = FastAPI(lifespan=lambda _: server.running(), openapi_url=None)
     app.state.server = server
-    app.state.authenticate = Authenticator(server.project, server.settings)
+    app.state.authenticate = authenticate = Authenticator(server.project, server.settings)
+    server.chores.crons.caller_for = authenticate.caller_for
+    custom.share_lifespan(app, server.project)
     app.router.routes += [*system.health.routes, *metrics.routes.routes]
     errors.install(app)
     return app

@@ -34,6 +34,7 @@ EXIT_SECONDS = 2
 class GracefulServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, server: Server) -> None:
         options: dict[str, Any] = {"access_log": False, "server_header": False, "timeout_keep_alive": 75}
+        options["ws"] = "auto" if server.project.http.app else "none"  # Only a project's own routes use WebSockets.
         super().__init__(uvicorn.Config(app, lifespan="off", log_config=None, **options))
         self._server = server
         self._told_to_stop = False

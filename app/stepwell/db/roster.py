@@ -1,6 +1,7 @@
 """Which processes are alive. No two machines' clocks are ever compared."""
 
 import time
+from urllib.parse import parse_qsl, urlencode
 
 from stepwell.db.line import Line
 from stepwell.db.schema.runs import workers
@@ -11,7 +12,22 @@ _BEAT = f"""WITH mine AS (
     INSERT INTO {workers.fullname} AS w (id, beat) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beat = w.beat + 1
 ) {_READ}"""
 _LEAVE = f"DELETE FROM {workers.fullname} WHERE id = $1"
-_STRIKE = f"{_LEAVE} AND beat = $2"
+# A process that froze halfway through a statement is not "idle in transaction", so no timeout frees its locks.
+_STRIKE = f"""WITH struck AS ({_LEAVE} AND beat = $2 RETURNING id)
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity JOIN struck ON application_name LIKE '% ' || struck.id
+WHERE xact_start IS NOT NULL AND usename = current_user"""
+LABEL_LENGTH = 26
+"""Postgres keeps 63 characters of an application's name, and a process's id takes the rest."""
+
+
+def signed(url: str, name: str) -> str:
+    """A database URL whose connections can be told to be this process's."""
+    if not url.strip().lower().startswith("postgres") or "://" not in url:
+        return url
+    address, _, query = url.strip().partition("?")
+    options = dict(parse_qsl(query))
+    options["application_name"] = f"{options.get('application_name', 'stepwell'):.{LABEL_LENGTH}} {name}"
+    return f"{address}?{urlencode(options)}"
 
 
 class Silences:

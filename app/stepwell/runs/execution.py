@@ -163,11 +163,8 @@ class Execution:
         """The request's limit beats the assistant's, which beats the graph's, which beats the server's."""
         if self._request.limit_source:
             return self._config, self._request.limit_source
-        if limit := (graph.config or {}).get("recursion_limit"):
-            return {**self._config, "recursion_limit": limit}, "the graph"
-        limits = self._services.project.recursion_limit
-        if self._services.registry.is_native(graph) or "default" in limits.model_fields_set:
-            return {**self._config, "recursion_limit": limits.default}, "the server's default"
+        if default := self._services.default_limit(graph):
+            return {**self._config, "recursion_limit": default[0]}, default[1]
         return self._config, None
 
     def _succeed(self, result: RunResult) -> Ending:

@@ -1,5 +1,6 @@
 """A running server, apart from HTTP."""
 
+import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from stepwell.db import open_database
 from stepwell.db.lock import sole_server
+from stepwell.db.roster import signed
 from stepwell.registry.graphs import Registry
 from stepwell.registry.loading import load_object
 from stepwell.registry.project import Project, is_file, split_reference
@@ -43,14 +45,15 @@ class Server:
     def __init__(self, project: Project, settings: Settings) -> None:
         self.project, self.settings = project, settings
         registry = Registry(project)
-        self.database = database = open_database(database_url(settings), pool_size=settings.pool_size)
+        name = str(uuid.uuid4())
+        self.database = database = open_database(signed(database_url(settings), name), pool_size=settings.pool_size)
         self.cluster = Cluster(database, settings.lease_seconds)
         self.dispatcher = self.cluster.dispatcher
         self.store = SqlStore(database, **_store_options(project))
         self.ledger, self.hub = Ledger(database, self.dispatcher), Hub(database)
         self.services = services = Services(settings, project, registry, database, self.store, self.ledger, self.hub)
         self.tasks = Tasks()
-        self.worker = Worker(services, self.dispatcher.wake)
+        self.worker = Worker(name, services, self.dispatcher.wake)
         self.ledger.observers += [self.hub.committed, self.cluster.committed, metrics.committed]
         self.assistants = Assistants(services)
         self.threads = Threads(services)

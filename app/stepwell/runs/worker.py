@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -44,8 +43,8 @@ class _Suspect(Refusal):
 
 
 class Worker:
-    def __init__(self, services: Services, on_room: Callable[[], None]) -> None:
-        self.id = str(uuid.uuid4())
+    def __init__(self, name: str, services: Services, on_room: Callable[[], None]) -> None:
+        self.id = name
         self.executions: dict[str, Execution] = {}
         """By thread id."""
         self.draining = False
