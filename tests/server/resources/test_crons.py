@@ -88,16 +88,17 @@ def test_replicas_fire_a_tick_once_and_downtime_counts_as_one(serve, configure, 
     second.client.crons.update(cron, schedule=NEW_YEAR)
     assert fired() <= time.time() - began + 1
 
-    # Twenty new years were missed. Then the process that fired died before it could move the date on.
+    # Twenty new years were missed, and both replicas come back to find that out.
     time.sleep(0.3)
     before = fired()
-    first.kill()
-    for _ in range(2):
-        second.kill()
-        query(postgres_url, "UPDATE stepwell.stepwell_crons SET next_run_date = '2001-01-01T00:00:00Z'")
-        second.start()
-        eventually(lambda: not second.http.get(f"/runs/crons/{cron}").json()["next_run_date"].startswith("2001"))
-        assert fired() == before + 1
+    for replica in (first, second):
+        replica.kill()
+    query(postgres_url, "UPDATE stepwell.stepwell_crons SET next_run_date = '2001-01-01T00:00:00Z'")
+    first.start(wait=False)
+    second.start()
+    first.wait_until_ready()
+    eventually(lambda: not second.http.get(f"/runs/crons/{cron}").json()["next_run_date"].startswith("2001"))
+    assert fired() == before + 1
 
 
 @pytest.mark.parametrize(
