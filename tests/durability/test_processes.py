@@ -105,7 +105,7 @@ def test_a_run_that_kills_its_process_fails_alone(fleet):
     api, workers = fleet.add(max_running=0, max_crashes=2), fleet.add("--workers", "2", command=WORKER, max_crashes=2)
     fleet.ready()
     assert workers.http.post("/threads", json={}).status_code == 404
-    neighbours = [fleet.probe(hold=0).queue(api).reached(0) for _ in range(8)]
+    neighbours = [fleet.probe(hold=0, pause=0.3).queue(api).reached(0) for _ in range(8)]
     killer = fleet.probe(hold=0, then="die").queue(api).reached(0).open()
     eventually(lambda: "exited with code 9" in workers.log)
     eventually(lambda: "lost their process" in api.log + workers.log)
@@ -118,6 +118,7 @@ def test_a_run_that_kills_its_process_fails_alone(fleet):
     assert workers.stop() == 0
 
 
+@pytest.mark.filterwarnings("ignore:Request failed, attempting reconnect")
 def test_workers_share_a_port_where_the_sdk_rejoins_and_do_not_outlive_their_supervisor(fleet):
     (server,) = fleet.start(1, "--workers", "2", drain_seconds=0.2)
     eventually(lambda: "Serving" in server.log)
