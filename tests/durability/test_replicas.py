@@ -139,6 +139,15 @@ def test_nodes_that_outlast_the_lease_run_once_and_one_that_blocks_is_named(pair
 
 
 @direct
+@pytest.mark.parametrize("engine", ENGINES, ids=["native", "langgraph"])
+def test_sync_nodes_that_sleep_delay_nobody(pair, engine):
+    sleepers = [pair.probe(f"{engine}slow", pause=600).start_on(pair.a) for _ in range(40)]
+    assert pair.probe(f"{engine}slow", pause=0).start_on(pair.a).join(pair.a)["log"] == ["slept"]
+    for probe in sleepers:
+        pair.a.http.post(f"{probe.reached('slow').run}/cancel?wait=1").raise_for_status()
+
+
+@direct
 def test_a_frozen_process_that_wakes_writes_nothing(pair):
     probe = pair.probe(steps=5, hold=2)
     with probe.stream(pair.a) as reply:

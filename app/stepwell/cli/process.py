@@ -7,6 +7,7 @@ import logging
 import socket
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -26,6 +27,8 @@ from stepwell.runs.server import Server, database_url
 from stepwell.settings import Settings
 
 log = logging.getLogger("stepwell")
+SYNC_THREADS = 1024
+"""LangGraph runs sync nodes in the loop's executor, where by default a handful of slow ones hold up the rest."""
 GC_THRESHOLD = 20_000
 """At Python's default, a burst of runs has the collector walk all the waiting ones again and again."""
 
@@ -84,6 +87,7 @@ def _serve(
 
     async def serve() -> None:
         http.catch_signals()
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(SYNC_THREADS))
         async with app.router.lifespan_context(app):
             ready()
             gc.freeze()

@@ -115,7 +115,7 @@ class Execution:
         if self._overdue:
             message = f"The run took more than {settings.max_run_seconds:g} seconds, the limit (max_run_seconds)"
             return Ending("timeout", None, {"error": "TimeoutError", "message": message})
-        if self._stopped or isinstance(error, GraphDrained):
+        if self._stopped or (isinstance(error, GraphDrained) and self.control.drain_requested):
             return None
         if isinstance(error, DatabaseUnavailable) and self.run.crashes + 1 < settings.max_crashes:
             # A node used the store during an outage. Its step is taken again once the database is back.
