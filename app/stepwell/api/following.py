@@ -11,6 +11,7 @@ from fastapi import Response
 
 from stepwell.api import sse
 from stepwell.api.frames import START, RunFrames, parse_event_id
+from stepwell.api.patient import PatientJson
 from stepwell.api.routing import Call, no_content
 from stepwell.db import DatabaseUnavailable
 from stepwell.runs.errors import EventsExpired, Refusal
@@ -21,7 +22,7 @@ from stepwell.runs.recall import Recall
 from stepwell.runs.records import Run
 from stepwell.runs.request import RunRequest
 
-QUICK_SECONDS = 0.05
+QUICK_SECONDS = 0.1
 """A result that comes this soon goes out in one piece. After it, headers go first, so that clients learn the run id."""
 
 
@@ -49,7 +50,8 @@ class Follower:
             self.watcher.close()
             raise
         if self.watcher.result is None:
-            return sse.PatientJson(self._result(), headers, self.call.server.settings, self._left, self.watcher.close)
+            heartbeat = self.call.server.settings.heartbeat_seconds
+            return PatientJson(self._result, headers, heartbeat, self._left, self.watcher.close)
         self.watcher.close()
         self._delivered()
         return Response(self.watcher.result, headers=headers, media_type="application/json")
@@ -63,9 +65,10 @@ class Follower:
         writes, settings = self._writes(reader, frames), self.call.server.settings
         return sse.EventStream(writes, self._headers("stream"), settings, self._left, self.watcher.close)
 
-    async def _result(self) -> AsyncGenerator[bytes]:
-        yield await patiently(self._look_for_result)
+    async def _result(self) -> bytes:
+        result = await patiently(self._look_for_result)
         self._delivered()
+        return result
 
     async def _look_for_result(self) -> bytes:
         try:

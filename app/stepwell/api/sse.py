@@ -1,4 +1,4 @@
-"""Long replies: server-sent events, and JSON that takes a while."""
+"""Server-sent events."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
@@ -101,9 +101,6 @@ async def _joined(frames: list[Frame], recall: Recall, if_gone: Refusal | None) 
 
 
 class EventStream(EventSourceResponse):
-    keep_alive = HEARTBEAT
-    content_type = "text/event-stream"
-
     def __init__(
         self,
         chunks: AsyncGenerator[bytes],
@@ -115,9 +112,8 @@ class EventStream(EventSourceResponse):
         super().__init__(
             self._to_the_end(chunks),
             headers={"Cache-Control": "no-store", **headers},
-            media_type=self.content_type,
             ping=settings.heartbeat_seconds,
-            ping_message_factory=lambda: self.keep_alive,  # type: ignore[arg-type,return-value]
+            ping_message_factory=lambda: HEARTBEAT,  # type: ignore[arg-type,return-value]
             client_close_handler_callable=on_disconnect,
         )
         self._on_close = on_close
@@ -139,10 +135,3 @@ class EventStream(EventSourceResponse):
             async for chunk in chunks:
                 yield chunk
         self._is_whole = True
-
-
-class PatientJson(EventStream):
-    """Sends its headers at once, then newlines, which JSON allows, until the one chunk is ready."""
-
-    keep_alive = b"\n"
-    content_type = "application/json"

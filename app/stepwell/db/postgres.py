@@ -1,7 +1,8 @@
 """Postgres, on held asyncpg connections.
 
 Taking a connection from SQLAlchemy's pool and opening its transaction costs four times what a statement does,
-so connections stay checked out, in autocommit, and BEGIN and COMMIT go straight to the driver.
+so connections stay checked out, in autocommit, and BEGIN and COMMIT go straight to the driver. Operations
+run in a greenlet, as under `run_sync`, whose module would load the whole ORM.
 """
 
 import asyncio
@@ -12,9 +13,9 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
-from sqlalchemy import Connection, NullPool
+from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from stepwell.db.database import Database, DatabaseError, DatabaseUnavailable, Operation, P, T
 from stepwell.db.portal import Portal
@@ -44,7 +45,7 @@ class PostgresDatabase(Database):
         self.name = "postgresql://" + url.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0]
         self._pool_size = pool_size
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
-        self._engine: AsyncEngine | None = None
+        self._engine: Engine | None = None
         self.behind_pooler = False
         """Known once connected. A pooler passes on neither prepared statements nor notifications."""
 
@@ -111,12 +112,12 @@ class PostgresDatabase(Database):
     async def _hold(self) -> "_Held":
         try:
             self._engine = self._engine or await self._make_engine()
-            connection = await self._engine.connect()
+            connection = await greenlet_spawn(self._engine.connect)
         except (DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise self._unavailable(error) from error
-        return _Held(connection, (await connection.get_raw_connection()).driver_connection)
+        return _Held(connection, connection.connection.driver_connection)
 
-    async def _make_engine(self) -> AsyncEngine:
+    async def _make_engine(self) -> Engine:
         probe = await self.connect()
         try:
             # A pooler makes up the process id that it announces, since no one backend is ours.
@@ -133,7 +134,7 @@ class PostgresDatabase(Database):
                 prepared_statement_name_func=lambda: "" if self.behind_pooler else None,
             )
 
-        engine = create_async_engine(
+        engine = create_engine(
             "postgresql+asyncpg://",
             creator=adapt,
             poolclass=NullPool,
@@ -175,16 +176,16 @@ class _Pool:
 
 
 class _Held:
-    def __init__(self, connection: AsyncConnection, driver: asyncpg.Connection) -> None:
+    def __init__(self, connection: Connection, driver: asyncpg.Connection) -> None:
         self.connection, self.driver = connection, driver
         self.committing = False
 
     async def run(self, work: Callable[[Connection], T], transaction: bool) -> T:
         self.committing = False
         if not transaction:
-            return await self.connection.run_sync(work)
+            return await greenlet_spawn(work, self.connection)
         await self.driver.execute(BEGIN)
-        result = await self.connection.run_sync(work)
+        result = await greenlet_spawn(work, self.connection)
         self.committing = True
         await self.driver.execute("COMMIT")
         return result
@@ -199,5 +200,5 @@ class _Held:
 
     async def discard(self) -> None:
         self.driver.terminate()
-        await self.connection.invalidate()
-        await self.connection.close()
+        await greenlet_spawn(self.connection.invalidate)
+        await greenlet_spawn(self.connection.close)

@@ -12,10 +12,12 @@ from stepwell.checkpoint.reading import Stored, StoredTuple
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.checkpoint.unpacking import Unpacker
 from stepwell.runs import wire
+from stepwell.runs.records import Thread
 
 BUDGET_BYTES = 32 << 20
 COPIES, OVERHEAD = 3, 1000
 """A message is held as stored bytes, as an object and as JSON."""
+STATE_OVERHEAD = 8000
 
 
 class _Messages(dict[bytes, BaseMessage]):
@@ -44,6 +46,29 @@ class _SharingUnpacker(Unpacker):
             if BaseMessage in type(value).__mro__ and not self.unloadable:
                 _messages.keep(data, value)
         return value
+
+
+class SettledValues:
+    """The latest values of threads that are at rest, for lists that are asked for again and again.
+
+    Only a run or an edit changes them, and either moves the thread's epoch on.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int, str | None], Any] = {}
+        self._size = 0
+
+    def get(self, thread: Thread) -> Any:
+        return None if thread.status == "busy" else self._known.get((thread.id, thread.epoch, thread.checkpoint_id))
+
+    def keep(self, thread: Thread, saved: StoredTuple, values: Any) -> None:
+        if thread.status == "busy" or saved.checkpoint["id"] != thread.checkpoint_id or saved.pending_writes:
+            return
+        self._size += COPIES * saved.frame.size + STATE_OVERHEAD
+        if self._size > BUDGET_BYTES:
+            self._known, self._size = {}, 0
+        else:
+            self._known[thread.id, thread.epoch, thread.checkpoint_id] = values
 
 
 class ShowingSaver(SqlSaver):

@@ -20,6 +20,7 @@ from stepwell.runs.ledger import Page
 from stepwell.runs.queries import SortOrder, ThreadFilter
 from stepwell.runs.records import Json, Thread, TtlStrategy, now
 from stepwell.runs.services import Services
+from stepwell.runs.showing import SettledValues
 
 SCAN_PAGE = 200
 
@@ -32,6 +33,7 @@ class Ttl(NamedTuple):
 class Threads:
     def __init__(self, services: Services) -> None:
         self._services, self._ledger, self._database = services, services.ledger, services.database
+        self._settled = SettledValues()
 
     async def find(self, caller: Caller, thread_id: str, action: str = "read", *, hidden: bool = False) -> Thread:
         """`hidden` lets the thread of a finished stateless run be found, for the sake of that run."""
@@ -147,22 +149,25 @@ class Threads:
 
     async def values(self, caller: Caller, threads: Sequence[Thread]) -> list[Any]:
         """The latest state of each, in a fixed number of queries."""
-        wanted = [thread.id for thread in threads if thread.checkpoint_id]
+        known = [self._settled.get(thread) for thread in threads]
+        pairs = list(zip(threads, known, strict=True))
+        wanted = [thread.id for thread, values in pairs if thread.checkpoint_id and values is None]
         latest = await self._services.saver.aget_latest(wanted) if wanted else {}
-        return [await self._values(caller, thread, latest.get(thread.id)) for thread in threads]
+        return [await self._values(caller, t, latest[t.id]) if t.id in latest else values for t, values in pairs]
 
     async def stored_bytes(self, caller: Caller, thread_id: str) -> dict[str, int]:
         await self.find(caller, thread_id)
         return await self._database.read(queries.stored_bytes, thread_id)
 
     async def _values(self, caller: Caller, thread: Thread, saved: Any) -> Any:
-        if saved is None:
-            return None
         if thread.graph_id not in self._services.registry.descriptions:
             return snapshots.raw_values(saved)
         config = snapshots.config_of(thread, caller)
         async with self._services.open_graph(thread.graph_id, "threads.read", config, user=caller.user) as graph:
-            return await self._services.registry.values_of(graph, saved)
+            values = await self._services.registry.values_of(graph, saved)
+        if not self._services.registry.is_factory(thread.graph_id):  # A factory may show each user something else.
+            self._settled.keep(thread, saved, values)
+        return values
 
     async def _filter(self, caller: Caller, query: Json) -> ThreadFilter:
         required = await caller.permit("threads", "search", query)
