@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stepwell.api import custom, errors
+from stepwell.api import console, custom, errors
 from stepwell.api.auth import Authenticator
 from stepwell.api.origins import OriginGuard
 from stepwell.api.routes import assistants, crons, metrics, runs, states, store, system, thread_streams, threads
@@ -38,6 +38,8 @@ def create_app(project: Project, settings: Settings | None = None) -> FastAPI:
         (assistants.routes, not http.disable_assistants),
         (crons.routes, not http.disable_runs),
         (store.routes, not http.disable_store),
+        (console.routes, not http.disable_ui),
+        (console.home, not (http.disable_ui or http.app)),  # A project's own app may mount a site there.
         (system.health, True),
         (system.meta, meta),
         (metrics.routes, meta),
