@@ -118,3 +118,9 @@ def contains(whole, part):
 @given(documents, documents)
 def test_labels_match_exactly_when_metadata_contains_the_filter(metadata, wanted):
     assert (labels.containing("thread", wanted) <= labels.of("thread", metadata)) == contains(metadata, wanted)
+
+
+def test_a_filter_may_have_thousands_of_keys(client):
+    metadata = {f"k{n}": n for n in range(3000)} | {"tag": str(uuid.uuid4())}
+    client.threads.create(metadata=metadata)
+    assert [client.threads.count(metadata=wanted) for wanted in (metadata, {**metadata, "k7": 8})] == [1, 0]

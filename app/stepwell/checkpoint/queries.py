@@ -10,7 +10,7 @@ from stepwell.checkpoint import pruning, statements
 from stepwell.checkpoint.frames import SEALED
 from stepwell.checkpoint.rows import CheckpointRow, Found, Row, RowKey, Scan, WriteRow
 from stepwell.db.dialect import insert_new, prepared_insert_new, upsert
-from stepwell.db.prepared import Prepared
+from stepwell.db.prepared import Prepared, Write
 from stepwell.db.schema.checkpoints import checkpoints, writes
 
 _UNSAFE = re.compile(r"[\\\x00\ud800-\udfff]")
@@ -18,9 +18,15 @@ _UNSAFE = re.compile(r"[\\\x00\ud800-\udfff]")
 
 def insert_rows(connection: Connection, rows: Sequence[Row]) -> None:
     """Storing the same rows a second time changes nothing that can be read."""
+    for statement, batch in insertions(connection, rows):
+        statement.run(connection, batch)
+
+
+def insertions(connection: Connection, rows: Sequence[Row]) -> tuple[Write, Write]:
+    """The checkpoints, and the pending writes. Only the second must be inserted in order."""
     added = [_parameters(row) for row in rows if isinstance(row, CheckpointRow)]
-    prepared_insert_new(connection.dialect.name, checkpoints).run(connection, added)
-    statements.INSERT_WRITES.run(connection, [_parameters(row) for row in rows if isinstance(row, WriteRow)])
+    pending = [_parameters(row) for row in rows if isinstance(row, WriteRow)]
+    return (prepared_insert_new(connection.dialect.name, checkpoints), added), (statements.INSERT_WRITES, pending)
 
 
 def delete_threads(connection: Connection, thread_ids: Collection[str]) -> None:
@@ -136,7 +142,8 @@ def _gather(results: Iterable[Sequence[Any]]) -> dict[str, Found]:
 
 
 def _parameters(row: Row) -> dict[str, Any]:
-    return dict(zip(row._fields, map(_escape, row), strict=True))
+    names = "".join([column for column in row if type(column) is str])
+    return dict(zip(row._fields, row if _escape(names) is names else map(_escape, row), strict=True))
 
 
 def _checkpoint_row(columns: Iterable[Any]) -> CheckpointRow:

@@ -3,8 +3,10 @@
 `Connection.execute` spends more on each call than the driver and the database together.
 """
 
+import re
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -15,6 +17,7 @@ from sqlalchemy.util import await_
 Parameters = Mapping[str, Any]
 Converters = list[tuple[int, Callable[[Any], Any]]]
 UNIQUE_VIOLATION = "23505"
+MOST_TOGETHER = 12
 
 
 class Prepared:
@@ -37,22 +40,54 @@ class Prepared:
         if not batch:
             return
         compiled, driver = self._on(connection, batch[0])
-        arguments = [compiled.arguments(parameters) for parameters in batch]
-        try:
-            if isinstance(driver, sqlite3.Connection):
-                driver.executemany(compiled.sql, arguments)
-            else:
-                await_(driver.executemany(compiled.sql, arguments))
-        except Exception as error:
-            if isinstance(error, sqlite3.IntegrityError) or getattr(error, "sqlstate", None) == UNIQUE_VIOLATION:
-                raise IntegrityError(compiled.sql, None, error) from error
-            raise
+        _execute(driver, compiled.sql, [compiled.arguments(parameters) for parameters in batch])
 
     def _on(self, connection: Connection, parameters: Parameters) -> tuple["_Compiled", Any]:
         name = connection.dialect.name
         if name not in self._compiled:
             self._compiled[name] = _Compiled(self._statement, connection, list(parameters))
         return self._compiled[name], connection.connection.driver_connection
+
+
+Write = tuple[Prepared, Sequence[Parameters]]
+
+
+def run_together(connection: Connection, writes: Sequence[Write]) -> None:
+    """Writes that may happen in any order. On Postgres a few rows share one statement, and so one round trip."""
+    if connection.dialect.name != "postgresql" or not 1 < sum(len(batch) for _, batch in writes) <= MOST_TOGETHER:
+        for statement, batch in writes:
+            statement.run(connection, batch)
+        return
+    parts, arguments = [], []
+    for statement, batch in writes:
+        for parameters in batch:
+            compiled, driver = statement._on(connection, parameters)
+            parts.append(compiled)
+            arguments += compiled.arguments(parameters)
+    _execute(driver, _joined(*parts), [arguments])
+
+
+@lru_cache(maxsize=256)
+def _joined(*parts: "_Compiled") -> str:
+    numbered, offset = [], 0
+    for index, part in enumerate(parts):
+        pieces = re.split(r"(?<=\$)(\d+)", part.sql)
+        pieces[1::2] = [str(int(number) + offset) for number in pieces[1::2]]
+        numbered.append(f"write_{index} AS ({''.join(pieces)})")
+        offset += part.width
+    return f"WITH {', '.join(numbered)} SELECT"
+
+
+def _execute(driver: Any, sql: str, arguments: list[list[Any]]) -> None:
+    try:
+        if isinstance(driver, sqlite3.Connection):
+            driver.executemany(sql, arguments)
+        else:
+            await_(driver.executemany(sql, arguments))
+    except Exception as error:
+        if isinstance(error, sqlite3.IntegrityError) or getattr(error, "sqlstate", None) == UNIQUE_VIOLATION:
+            raise IntegrityError(sql, None, error) from error
+        raise
 
 
 class _Compiled:
@@ -63,6 +98,7 @@ class _Compiled:
         )
         names = compiled.positiontup
         self.sql: str = compiled.string
+        self.width = len(names)
         self._constants = {name: value for name, value in compiled.params.items() if name not in given}
         self._pick = itemgetter(*names) if len(names) > 1 else lambda values: [values[name] for name in names]
         self._writers = _present(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -59,6 +59,8 @@ class Admission:
         request = self.request.inherit(assistant, thread)
         if request.resumes:
             request.command = {**(request.command or {}), "resume": self._bind(thread, earlier)}
+            # It named the latest, and an engine may take a named checkpoint for a replay, which asks again.
+            request.checkpoint_id, request.checkpoint_ns, request.checkpoint_map = None, "", None
         elif self.continues and earlier:
             raise Conflict("The thread is busy, so there is nothing to resume")
         elif self.continues and not (thread.paused or request.checkpoint_id):
@@ -72,7 +74,7 @@ class Admission:
             lifecycle.cancel(page, thread, earlier, request.multitask_strategy)
         public, secrets = payload.split(request, self.secret_keys)
         run = self._enter(page, thread, assistant, public, secrets)
-        accepted = replace(run)
+        accepted = run.copy()
         claim = lifecycle.claim(page, worker_id) if worker_id and lifecycle.next_run(page) is run else None
         lifecycle.advance(page, thread)
         return Admitted(accepted, public, thread.last_event, claim, request)
@@ -81,7 +83,7 @@ class Admission:
         if page.thread is None and self.new_thread is not None:
             if isinstance(self.new_thread, Refusal):
                 raise self.new_thread
-            return replace(self.new_thread)
+            return self.new_thread.copy()
         if not page.thread or page.thread.temporary or not allowed(self.thread_labels, "thread", page.thread.metadata):
             raise NotFound("Thread", page.id)
         return page.thread
@@ -118,10 +120,7 @@ class Admission:
         """The answers by id. From here on, none can reach a question other than the one open now."""
         request, answer = self.request, (self.request.command or {})["resume"]
         if request.checkpoint_id and not request.checkpoint_ns and request.checkpoint_id != thread.checkpoint_id:
-            raise StaleAnswer(
-                f"Checkpoint {request.checkpoint_id!r} is not the thread's latest. "
-                "To answer differently, run from that checkpoint first."
-            )
+            raise StaleAnswer.naming(request.checkpoint_id)
         by_id = not self.plain_answer and isinstance(answer, dict) and any(map(INTERRUPT_ID.fullmatch, answer))
         if earlier and not (by_id and all(run.answers for run in earlier)):
             raise StaleAnswer("The thread is busy with another run, so the question may no longer be open")

@@ -176,7 +176,7 @@ class Execution:
 
     async def _finish(self, ending: Ending, rest: Progress) -> None:
         while True:
-            attempt = replace(self.run)
+            attempt = self.run.copy()
             if ending.standing is None or attempt.cancel or self._lost:
                 ending = await self._settle(ending, rest, attempt.cancel)
                 rest = Progress(rest.number + 1, (), ())

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, select
 
-from stepwell.db.prepared import Prepared
+from stepwell.db.prepared import Prepared, Write, run_together
 from stepwell.db.schema.runs import labels
 
 Kind = Literal["thread", "assistant", "cron"]
@@ -21,6 +21,7 @@ Path = tuple[str | None, ...]
 """Keys, with None for "any item of this list"."""
 
 RARE = 2000
+PROBED = 8
 _BY_LABEL = select(labels.c.owner_id).where(labels.c.label == bindparam("label"))
 _COUNT = select(func.count()).select_from(_BY_LABEL.limit(RARE).subquery())
 _INSERT = Prepared(insert(labels))
@@ -43,20 +44,31 @@ def of(kind: Kind, metadata: Mapping[str, Any] | None) -> Labels:
 
 
 def relabel(connection: Connection, changes: Collection[tuple[str, Labels, Labels]]) -> None:
+    run_together(connection, relabellings(changes))
+
+
+def relabellings(changes: Collection[tuple[str, Labels, Labels]]) -> list[Write]:
     """Each change is a record's id, its labels before, and its labels after."""
-    _DELETE.run(connection, [{"label": label, "owner_id": key} for key, old, new in changes for label in old - new])
-    _INSERT.run(connection, [{"label": label, "owner_id": key} for key, old, new in changes for label in new - old])
+    return [
+        (_DELETE, [{"label": label, "owner_id": key} for key, old, new in changes for label in old - new]),
+        (_INSERT, [{"label": label, "owner_id": key} for key, old, new in changes for label in new - old]),
+    ]
 
 
 def conditions(connection: Connection, owner_id: ColumnElement[str], wanted: Labels) -> list[ColumnElement[bool]]:
     """Start from a rare label if there is one. With only common ones, the sort order's index soon fills a page."""
-    rare = next((label for label in wanted if connection.execute(_COUNT, {"label": label}).scalar_one() < RARE), None)
-    return [
+    first, rest = list(wanted)[:PROBED], list(wanted)[PROBED:]
+    rare = next((label for label in first if connection.execute(_COUNT, {"label": label}).scalar_one() < RARE), None)
+    found = [
         owner_id.in_(select(labels.c.owner_id).where(labels.c.label == label))
         if label == rare
         else exists().where(labels.c.label == label, labels.c.owner_id == owner_id)
-        for label in wanted
+        for label in first
     ]
+    if rest:
+        held = select(func.count()).where(labels.c.label.in_(rest), labels.c.owner_id == owner_id)
+        found.append(held.scalar_subquery() == len(rest))
+    return found
 
 
 def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, str]]:

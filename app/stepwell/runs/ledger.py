@@ -6,7 +6,7 @@ applies the changes in order and saves what differs, in one transaction with a f
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -18,19 +18,26 @@ from stepwell.checkpoint import queries as checkpoints
 from stepwell.checkpoint.rows import Row
 from stepwell.db import Batcher, Database
 from stepwell.db.dialect import among
-from stepwell.db.prepared import Prepared
+from stepwell.db.prepared import Prepared, Write, run_together
 from stepwell.db.schema.assistants import assistants
 from stepwell.db.schema.runs import UNFINISHED, events, runs, threads
 from stepwell.runs import labels
 from stepwell.runs.dispatch import Dispatcher, Job
 from stepwell.runs.errors import Refusal
-from stepwell.runs.records import Assistant, Json, Run, Thread, now
+from stepwell.runs.records import (
+    RUN_FIELDS,
+    THREAD_FIELDS,
+    Assistant,
+    Json,
+    Run,
+    Thread,
+    now,
+    run_values,
+    thread_values,
+)
 
 T = TypeVar("T")
-THREAD_FIELDS = [f.name for f in fields(Thread)]
-RUN_FIELDS = [f.name for f in fields(Run)]
 RUN_COLUMNS = [runs.c[name] for name in RUN_FIELDS]
-_thread_values, _run_values = attrgetter(*THREAD_FIELDS), attrgetter(*RUN_FIELDS)
 
 _STATUS, _METADATA = THREAD_FIELDS.index("status"), THREAD_FIELDS.index("metadata")
 
@@ -153,16 +160,22 @@ class _Book:
             checkpoints.delete_threads(self._connection, erased)
             for statement in _DELETE_THREADS:
                 statement.run(self._connection, [{"ids": erased}])
-        self._save_threads(pages)
-        self._save_runs(pages)
-        if rows := [row for page in pages for row in page.rows]:
-            checkpoints.insert_rows(self._connection, rows)
-        _INSERT_EVENTS.run(self._connection, [row for page in pages for row in page.events])
+        added, pending = checkpoints.insertions(self._connection, [row for page in pages for row in page.rows])
+        logged = (_INSERT_EVENTS, [row for page in pages for row in page.events])
+        writes = [*self._thread_writes(pages), *self._run_writes(pages), added, logged, pending]
+        # Nothing depends on the order of one run's writes, if at most one of them is pending.
+        if len(pages) == 1 and len(pages[0].runs) <= 1 and len(pending[1]) <= 1:
+            run_together(self._connection, writes)
+        else:
+            for statement, batch in writes:
+                statement.run(self._connection, batch)
+        if erased := [run_id for page in pages for run_id in page.erased_runs]:
+            _DELETE_RUNS.run(self._connection, [{"ids": erased}])
         for page in pages:
             for extra in page.extras:
                 extra(self._connection)
 
-    def _save_threads(self, pages: list[Page]) -> None:
+    def _thread_writes(self, pages: list[Page]) -> list[Write]:
         new, changed, relabelled = [], [], []
         for page in pages:
             stored = self._threads.get(page.id)
@@ -172,23 +185,21 @@ class _Book:
                 relabelled.append((page.id, labels.of("thread", before), labels.of("thread", after)))
             if page.thread is None:
                 continue
-            values = _thread_values(page.thread)
+            values = thread_values(page.thread)
             if stored is None or page.erased:
                 new.append(dict(zip(THREAD_FIELDS, values, strict=True)))
             elif stored != values:
                 changed.append(dict(zip(THREAD_FIELDS[2:], values[2:], strict=True), key=page.id))
-        _INSERT_THREAD.run(self._connection, new)
-        _UPDATE_THREAD.run(self._connection, changed)
-        labels.relabel(self._connection, relabelled)
+        return [(_INSERT_THREAD, new), (_UPDATE_THREAD, changed), *labels.relabellings(relabelled)]
 
-    def _save_runs(self, pages: list[Page]) -> None:
+    def _run_writes(self, pages: list[Page]) -> list[Write]:
         new: list[Json] = []
         changed: list[Json] = []
         finished: list[Json] = []
         fixed = RUN_FIELDS.index("updated_at")
         for page in pages:
             for run in page.runs:
-                values = _run_values(run)
+                values = run_values(run)
                 if payload := page.payloads.get(run.id):
                     new.append(dict(zip(RUN_FIELDS, values, strict=True), **payload))
                     if run.finished:
@@ -197,8 +208,5 @@ class _Book:
                     row = dict(zip(RUN_FIELDS[fixed:], values[fixed:], strict=True), key=run.id)
                     (finished if run.finished else changed).append(row)
         # In this order no thread has two running runs, even for a moment.
-        _FINISH_RUN.run(self._connection, finished)
-        _UPDATE_RUN.run(self._connection, sorted(changed, key=lambda row: row["status"] == "running"))
-        _INSERT_RUN.run(self._connection, new)
-        if erased := [run_id for page in pages for run_id in page.erased_runs]:
-            _DELETE_RUNS.run(self._connection, [{"ids": erased}])
+        changed.sort(key=lambda row: row["status"] == "running")
+        return [(_FINISH_RUN, finished), (_UPDATE_RUN, changed), (_INSERT_RUN, new)]

@@ -8,7 +8,7 @@ or claims it next, stops it and reports how it left the thread.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
@@ -83,7 +83,7 @@ def claim(page: Page, worker_id: str) -> Claim | None:
     if run.events_after is None:
         run.events_after = thread.last_event
     thread.epoch += 1
-    return Claim(replace(run), replace(thread), page)
+    return Claim(run.copy(), thread.copy(), page)
 
 
 def save(page: Page, attempt: Run, progress: Progress) -> None:

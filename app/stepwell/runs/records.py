@@ -1,7 +1,8 @@
 """Threads, runs and assistants as they are stored. Fields are in the order of their tables' columns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any, Literal
 
 Json = dict[str, Any]
@@ -56,6 +57,9 @@ class Thread:
     def hidden(self) -> bool:
         return self.temporary and self.status != "busy"
 
+    def copy(self) -> "Thread":
+        return Thread(*thread_values(self))
+
 
 @dataclass(slots=True)
 class Run:
@@ -91,6 +95,9 @@ class Run:
     def finished(self) -> bool:
         return not TRANSITIONS[self.status]
 
+    def copy(self) -> "Run":
+        return Run(*run_values(self))
+
     def move(self, status: RunStatus, at: datetime) -> None:
         if status not in TRANSITIONS[self.status]:
             raise RuntimeError(f"A {self.status} run cannot become {status}")
@@ -109,3 +116,7 @@ class Assistant:
     version: int
     created_at: datetime
     updated_at: datetime
+
+
+THREAD_FIELDS, RUN_FIELDS = ([each.name for each in fields(record)] for record in (Thread, Run))
+thread_values, run_values = attrgetter(*THREAD_FIELDS), attrgetter(*RUN_FIELDS)

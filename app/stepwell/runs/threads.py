@@ -60,12 +60,12 @@ class Threads:
 
         def add(page: Page, _: object) -> Thread:
             if page.thread is None:
-                page.thread = replace(draft)
+                page.thread = draft.copy()
                 page.rows += rows
                 lifecycle.advance(page, page.thread)
             elif not reuse or page.thread.hidden or not allowed(required, "thread", page.thread.metadata):
                 raise Conflict(f"Thread {page.id!r} already exists")
-            return replace(page.thread)
+            return page.thread.copy()
 
         return await self._ledger.change_with(draft.id, None, add, fresh=fresh)
 
@@ -81,7 +81,7 @@ class Threads:
             if ttl:
                 thread.ttl_minutes, thread.ttl_strategy = ttl
             lifecycle.touch(page, thread)
-            return replace(thread)
+            return thread.copy()
 
         return await self._ledger.change(thread_id, merge)
 
@@ -109,7 +109,7 @@ class Threads:
             page.thread = replace(draft, **{name: getattr(source, name) for name in kept})
             page.extras.append(partial(checkpoints.copy_thread, source=thread_id, target=page.id))
             lifecycle.advance(page, page.thread)
-            return replace(page.thread)
+            return page.thread.copy()
 
         copy = await self._ledger.change_with(draft.id, None, duplicate, fresh=True)
         if source.status != "busy" and source == await self._database.read(queries.thread, thread_id):
@@ -123,7 +123,7 @@ class Threads:
             thread = visible(page.thread, page.id, frozenset())
             lifecycle.stand(page, thread, standing)
             lifecycle.advance(page, thread)
-            return replace(thread)
+            return thread.copy()
 
         return await self._ledger.change(copy.id, restate)
 
@@ -160,16 +160,15 @@ class Threads:
         return await self._database.read(queries.stored_bytes, thread_id)
 
     async def _values(self, caller: Caller, thread: Thread, saved: Any) -> Any:
-        if thread.graph_id not in self._services.registry.descriptions:
-            return snapshots.raw_values(saved)
         config = snapshots.config_of(thread, caller)
-        async with self._services.open_graph(thread.graph_id, "threads.read", config, user=caller.user) as graph:
-            values = await self._services.registry.values_of(graph, saved)
-        if not self._services.registry.is_factory(thread.graph_id):  # A factory may show each user something else.
-            self._settled.keep(thread, saved, values)
-        return values
+        try:
+            async with self._services.use_graph(graph_of(thread), "threads.read", config, user=caller.user) as graph:
+                return await self._services.registry.values_of(graph, saved)
+        except (NotFound, Unusable):  # One broken graph must not spoil a whole list.
+            return snapshots.raw_values(saved)
 
     async def _filter(self, caller: Caller, query: Json) -> ThreadFilter:
+        self._services.check_metadata(query["metadata"])
         required = await caller.permit("threads", "search", query)
         return ThreadFilter(
             required | labels.containing("thread", query["metadata"]), query.get("ids"), query["status"]
