@@ -10,7 +10,11 @@ import { launchView } from "./views/launch.js";
 import { threadView } from "./views/thread.js";
 import { threadsView } from "./views/threads.js";
 
-const VIEWS = new Map([["threads", threadsView], ["inbox", inboxView], ["new", launchView]]);
+const VIEWS = new Map([
+  ["threads", threadsView],
+  ["inbox", inboxView],
+  ["new", launchView],
+]);
 const main = document.querySelector("main");
 let shown;
 

@@ -4,7 +4,9 @@ import { isObject, same } from "./json.js";
 
 /** One `{key, before, after}` for each changed key. For a list or a dict, these hold only the part that changed. */
 export function changes(before, after) {
-  const [old, now] = [before, after].map((state) => new Map(Object.entries(isObject(state) ? state : { value: state })));
+  const [old, now] = [before, after].map(
+    (state) => new Map(Object.entries(isObject(state) ? state : { value: state })),
+  );
   return [...new Set([...now.keys(), ...old.keys()])]
     .filter((key) => !same(old.get(key), now.get(key)))
     .map((key) => ({ key, ...narrow(old.get(key), now.get(key)) }));

@@ -3,7 +3,11 @@
 import { h } from "./dom.js";
 
 const STATUSES = { idle: "Idle", busy: "Running", interrupted: "Paused", error: "Failed" };
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+];
 
 export const STATUS_NAMES = Object.entries(STATUSES);
 export const status = (name) => h("span.status", { "data-status": name }, STATUSES[name]);

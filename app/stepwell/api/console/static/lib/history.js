@@ -54,6 +54,7 @@ export class History {
   /** Undefined while the parent is not loaded. */
   changesIn(entry) {
     const parent = this.parentOf(entry);
+    if (entry.metadata.source === "input") return []; // The input is applied by the next step.
     if (!this.#changes.has(entry.checkpoint_id) && (parent || !entry.parent_checkpoint_id)) {
       this.#changes.set(entry.checkpoint_id, changes(parent?.values ?? {}, entry.values));
     }

@@ -19,11 +19,14 @@ export function askForKey(reason) {
       sessionStorage.stepwellKey = input.value.trim();
       box.close("given");
     };
-    const box = dialog("Sign in", form("form.fields", save, [
-      sessionStorage.stepwellKey && h("p.problem", `That key was refused: ${reason}`),
-      field("API key or token", input, "kept until this tab closes"),
-      h("div.actions", h("button.primary", "Sign in")),
-    ]));
+    const box = dialog(
+      "Sign in",
+      form("form.fields", save, [
+        sessionStorage.stepwellKey && h("p.problem", `That key was refused: ${reason}`),
+        field("API key or token", input, "kept until this tab closes"),
+        h("div.actions", h("button.primary", "Sign in")),
+      ]),
+    );
     box.addEventListener("close", () => {
       asking = undefined;
       offerSignOut();

@@ -76,7 +76,11 @@ function order(ranks) {
   for (let sweep = 0; sweep < SWEEPS; sweep++) {
     const [rows, neighbours] = sweep % 2 ? [ranks.toReversed(), lowers] : [ranks, uppers];
     for (const row of rows) {
-      for (const node of row) node.pull = mean(neighbours(node).map((other) => other.order), node.order);
+      for (const node of row)
+        node.pull = mean(
+          neighbours(node).map((other) => other.order),
+          node.order,
+        );
       number(row.sort((a, b) => a.pull - b.pull));
     }
     const crossings = ranks.reduce((sum, row) => sum + crossingsBelow(row), 0);
@@ -100,7 +104,12 @@ function place(ranks) {
   }
   for (let sweep = 0; sweep < 4 * SWEEPS; sweep++) {
     for (const row of sweep % 2 ? ranks.toReversed() : ranks) {
-      spread(row, (node) => mean([...uppers(node), ...lowers(node)].map((other) => other.x), node.x));
+      spread(row, (node) =>
+        mean(
+          [...uppers(node), ...lowers(node)].map((other) => other.x),
+          node.x,
+        ),
+      );
     }
   }
   const nodes = ranks.flat();

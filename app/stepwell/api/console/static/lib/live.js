@@ -8,8 +8,8 @@ const LOG_LENGTH = 200;
 export class Live {
   /** The paths of the nodes that are running, such as `research:search`, by task id. */
   running = new Map();
-  /** How each node that has stopped did: `done`, `paused` or `failed`. */
-  outcomes = new Map();
+  /** The paths of the nodes that have finished. */
+  done = new Set();
   /** Messages by id, whole or still arriving. */
   drafts = new Map();
   log = [];
@@ -28,12 +28,7 @@ export class Live {
     else if (mode === "messages") this.#token(data[0]);
     else if (mode === "messages/partial") for (const message of data) this.drafts.set(message.id, message);
     else if (mode === "custom" || mode === "error") this.#note(mode, path(), data);
-    else if (mode === "updates" && isObject(data)) {
-      for (const [node, update] of Object.entries(data)) {
-        if (node === "__interrupt__") this.#note("pause", path(), update);
-        else this.#note("update", path(node), update);
-      }
-    }
+    else if (mode === "updates" && isObject(data)) this.#updates(data, path);
     return !namespace.length && ["metadata", "updates", "values"].includes(mode);
   }
 
@@ -44,9 +39,17 @@ export class Live {
   }
 
   #task(path, task) {
-    if ("input" in task) return this.running.set(task.id, path);
-    this.running.delete(task.id);
-    this.outcomes.set(path, task.error ? "failed" : task.interrupts?.length ? "paused" : "done");
+    if ("input" in task) this.running.set(task.id, path);
+    else this.running.delete(task.id);
+  }
+
+  #updates(updates, path) {
+    for (const [node, update] of Object.entries(updates)) {
+      if (node === "__interrupt__") this.#note("pause", path(), update);
+      if (node.startsWith("__")) continue;
+      this.done.add(path(node));
+      this.#note("update", path(node), update);
+    }
   }
 
   #token(chunk) {

@@ -2,7 +2,11 @@
 
 import { asText, isObject } from "./json.js";
 
-const ROLES = new Map([["user", "human"], ["assistant", "ai"], ["AIMessageChunk", "ai"]]);
+const ROLES = new Map([
+  ["user", "human"],
+  ["assistant", "ai"],
+  ["AIMessageChunk", "ai"],
+]);
 
 export const isMessage = (value) => isObject(value) && "content" in value && Boolean(value.type ?? value.role);
 export const isChat = (value) => Array.isArray(value) && value.every(isMessage);
@@ -20,5 +24,7 @@ export function textOf(content) {
 /** Images, files, reasoning and the like. Tool calls are left out, as a message lists those by themselves. */
 export function attachmentsOf(content) {
   const blocks = Array.isArray(content) ? content.filter(isObject) : [];
-  return blocks.filter((block) => !("text" in block) && !/^(tool_use|tool_call|function_call)/.test(asText(block.type)));
+  return blocks.filter(
+    (block) => !("text" in block) && !/^(tool_use|tool_call|function_call)/.test(asText(block.type)),
+  );
 }

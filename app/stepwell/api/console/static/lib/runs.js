@@ -10,18 +10,18 @@ export function startRun(threadId, body) {
 
 /** Sends a new input, or replays from a checkpoint, as the thread's last run was set up. */
 export async function runAgain(threadId, body) {
-  return startRun(threadId, { ...(await lastSetup(threadId)), ...body });
+  return startRun(threadId, await asBefore(threadId, body));
 }
 
 /** With `{answers: {id: value}}` it answers questions. Without, it continues. */
 export async function resume(threadId, body) {
-  await api.begin(`threads/${threadId}/resume/stream`, { ...WATCHABLE, ...(await lastSetup(threadId)), ...body });
+  await api.begin(`threads/${threadId}/resume/stream`, { ...WATCHABLE, ...(await asBefore(threadId, body)) });
   dispatchEvent(new Event("threadchange"));
 }
 
-async function lastSetup(threadId) {
+async function asBefore(threadId, body) {
   const [run] = await api.get(`threads/${threadId}/runs?limit=1&select=assistant_id,kwargs`);
-  if (!run) return {};
+  if (!run) return body;
   const { context, config } = run.kwargs;
-  return { assistant_id: run.assistant_id, context, config };
+  return { assistant_id: run.assistant_id, context, ...body, config: { ...config, ...body.config } };
 }

@@ -7,6 +7,7 @@ import { Live } from "./live.js";
 import { pause, repeat } from "./route.js";
 
 const FIELDS = ["thread_id", "status", "metadata", "error", "updated_at"];
+const EXPIRED = 410;
 const POLL_MS = 1500;
 const REST_MS = 250;
 
@@ -32,6 +33,15 @@ export class Watch {
     return this.runs.find((run) => run.status === "running") ?? this.runs.findLast((run) => run.status === "pending");
   }
 
+  get currentRun() {
+    return this.activeRun ?? this.runs[0];
+  }
+
+  /** Whether `live` is about the current run. */
+  get isLive() {
+    return Boolean(this.live) && this.live.runId === this.currentRun?.run_id;
+  }
+
   /** Calls that come while it is loading share one more round. */
   refresh() {
     this.#stale = true;
@@ -54,10 +64,10 @@ export class Watch {
       api.get(`${this.path}/runs?limit=50&select=run_id,status,created_at`, this.signal),
       api.get(`${this.path}/state?subgraphs=true`, this.signal),
     ]);
-    if (this.thread && this.thread.status !== thread.status) dispatchEvent(new Event("threadchange"));
+    if (this.thread?.status !== thread.status) dispatchEvent(new Event("threadchange"));
     const [cutShort] = await Promise.all([this.#partial(runs[0], state), this.history.loadNewest(state.values)]);
     Object.assign(this, { thread, runs, state, cutShort });
-    if (this.activeRun && !this.#following) this.#follow(this.activeRun.run_id);
+    if (this.currentRun && !this.#following && (this.activeRun || !this.isLive)) this.#follow(this.currentRun);
     this.onChange();
   }
 
@@ -70,7 +80,7 @@ export class Watch {
   async #partial(run, state) {
     if (!["interrupted", "error", "timeout"].includes(run?.status) || !state.next.length) return [];
     const output = await api.get(`${this.path}/runs/${run.run_id}/partial`, this.signal).catch((error) => {
-      if (error.status !== 410) throw error; // The run's events have expired.
+      if (error.status !== EXPIRED) throw error;
     });
     return output?.messages ?? [];
   }
@@ -83,18 +93,22 @@ export class Watch {
     if (moved || (status === "busy" && !this.#following)) await this.refresh();
   }
 
-  async #follow(runId) {
+  /** Of a run that is over, only the light events are replayed. */
+  async #follow(run) {
+    const active = run === this.activeRun;
+    const query = `last_event_id=-1&stream_mode=${active ? "" : "updates,custom"}`;
+    const live = (this.live = new Live(run.run_id));
     this.#following = true;
-    const live = (this.live = new Live(runId));
     try {
-      for await (const event of api.events(`${this.path}/runs/${runId}/stream?last_event_id=-1`, this.signal)) {
-        if (live.take(event)) this.refresh().catch(report);
+      for await (const event of api.events(`${this.path}/runs/${run.run_id}/stream?${query}`, this.signal)) {
+        if (live.take(event) && active) this.refresh().catch(report);
         this.onChange();
       }
-      await this.refresh();
+      if (active) await this.refresh();
     } catch (error) {
-      report(error);
+      if (error.status !== EXPIRED) report(error);
     }
     this.#following = false;
+    if (this.currentRun && !this.isLive) this.#follow(this.currentRun);
   }
 }

@@ -7,7 +7,12 @@ import { attachmentsOf, roleOf, textOf } from "../lib/messages.js";
 import { longText, valueTree } from "./value.js";
 
 const WINDOW = 60;
-const SPEAKERS = new Map([["human", "User"], ["ai", "Assistant"], ["tool", "Tool"], ["system", "System"]]);
+const SPEAKERS = new Map([
+  ["human", "User"],
+  ["ai", "Assistant"],
+  ["tool", "Tool"],
+  ["system", "System"],
+]);
 
 export function chatPart() {
   const earlier = h("button.quiet.earlier", { onclick: showEarlier });
@@ -56,7 +61,9 @@ export function messagePart(message, note) {
 
 function argumentsOf(args) {
   if (!isObject(args)) return asText(args ?? "");
-  return Object.entries(args).map(([name, value]) => `${name}: ${JSON.stringify(value)}`).join(", ");
+  return Object.entries(args)
+    .map(([name, value]) => `${name}: ${JSON.stringify(value)}`)
+    .join(", ");
 }
 
 function folded(title, preview, value) {

@@ -14,7 +14,11 @@ export function editState(values, schema, nodes, save) {
     const placeholder = text ? "Too long to show. Type only what to write." : "Not set";
     return { key, shown, input: h("textarea.code", { rows: 1, placeholder, spellcheck: "false" }, shown) };
   });
-  const author = h("select", h("option", { value: "" }, "the last node that ran"), nodes.map((node) => h("option", node)));
+  const author = h(
+    "select",
+    h("option", { value: "" }, "the last node that ran"),
+    nodes.map((node) => h("option", node)),
+  );
   const submit = async () => {
     const changed = editors.filter(({ shown, input }) => input.value.trim() && input.value !== shown);
     if (!changed.length && !author.value) throw new Error("Nothing has been changed.");
@@ -22,10 +26,16 @@ export function editState(values, schema, nodes, save) {
     await save({ values: Object.fromEntries(written), as_node: author.value || undefined });
     box.close();
   };
-  const box = dialog("Edit state", form("form.fields", submit, [
-    h("p.hint", "Changed keys are written as a new step, through their reducers. For a list that appends, leave only the new items."),
-    editors.map(({ key, input }) => field(key, input, "JSON")),
-    field("As node", author, "its edges decide what runs next"),
-    h("div.actions", h("button.primary", "Save")),
-  ]));
+  const box = dialog(
+    "Edit state",
+    form("form.fields", submit, [
+      h(
+        "p.hint",
+        "Changed keys are written as a new step, through their reducers. For a list that appends, leave only the new items.",
+      ),
+      editors.map(({ key, input }) => field(key, input, "JSON")),
+      field("As node", author, "its edges decide what runs next"),
+      h("div.actions", h("button.primary", "Save")),
+    ]),
+  );
 }

@@ -19,7 +19,8 @@ export function schemaFields(root, name, { optional = false } = {}) {
     const hint = [control.kind, !listed && "optional", given.description].filter(Boolean).join(" · ");
     return { key, ...control, element: field(key, control.input, hint) };
   });
-  const read = () => Object.fromEntries(controls.filter(({ input }) => input.value).map(({ key, read }) => [key, read()]));
+  const read = () =>
+    Object.fromEntries(controls.filter(({ input }) => input.value).map(({ key, read }) => [key, read()]));
   return { elements: controls.map(({ element }) => element), read };
 }
 
@@ -52,7 +53,11 @@ function controlFor(name, schema) {
 
 function choiceControl(choices, schema) {
   const unset = h("option", { value: "" }, schema.default != null && `default (${asText(schema.default)})`);
-  const input = h("select", unset, choices.map((choice, value) => h("option", { value }, asText(choice))));
+  const input = h(
+    "select",
+    unset,
+    choices.map((choice, value) => h("option", { value }, asText(choice))),
+  );
   return { input, read: () => choices[input.value] };
 }
 

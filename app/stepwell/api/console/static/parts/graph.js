@@ -5,15 +5,24 @@ import { clip } from "../lib/format.js";
 import { layOut } from "../lib/layout.js";
 
 const [START, END] = ["__start__", "__end__"];
-const NODE = { height: 32, padding: 14, letter: 7.25, letters: 40 };
+const NODE = { height: 32, padding: 14, letter: 7.25, letters: 40, wrap: 22, line: 15 };
 const BOX = { side: 18, top: 30, bottom: 14 };
 const [MARGIN, LEAST_FIT, ZOOM_STEP] = [12, 0.6, 1.25];
 
 /** `drawing` is the server's, with subgraphs opened. `light(states)` takes a Map from a node's path to its state. */
 export function graphPart(drawing) {
   const shapes = new Map();
-  const edges = drawing.edges.map((edge) => ({ ...edge, source: edge.source.split(":"), target: edge.target.split(":") }));
-  const level = drawLevel(drawing.nodes.map((node) => node.id.split(":")), edges, "", shapes);
+  const edges = drawing.edges.map((edge) => ({
+    ...edge,
+    source: edge.source.split(":"),
+    target: edge.target.split(":"),
+  }));
+  const level = drawLevel(
+    drawing.nodes.map((node) => node.id.split(":")),
+    edges,
+    "",
+    shapes,
+  );
   const [width, height] = [level.width + 2 * MARGIN, level.height + 2 * MARGIN];
   const head = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" };
   const picture = svg("svg.graph", { viewBox: `${-MARGIN} ${-MARGIN} ${width} ${height}`, "aria-label": "Graph" }, [
@@ -23,7 +32,8 @@ export function graphPart(drawing) {
   const canvas = h("div.canvas", picture);
   let scale = 1;
   const zoom = (to) => picture.setAttribute("width", width * (scale = to));
-  const fit = () => zoom(Math.max(LEAST_FIT, Math.min(1.1, (canvas.offsetWidth - 32) / width, (canvas.offsetHeight - 32) / height)));
+  const fit = () =>
+    zoom(Math.max(LEAST_FIT, Math.min(1.1, (canvas.offsetWidth - 32) / width, (canvas.offsetHeight - 32) / height)));
   new ResizeObserver(fit).observe(canvas, { box: "border-box" });
   const control = (label, name, onclick) => h("button.quiet", { "aria-label": name, onclick }, label);
   const controls = h("div.zoom", [
@@ -75,20 +85,23 @@ function drawEdge({ path, conditional, data }) {
   return [line, svg("text.edge-label", { x: middle.x, y: middle.y }, clip(String(data), 20))];
 }
 
-function labelled(selector, id, label, width, height) {
-  const text = svg("text", { x: width / 2, y: height / 2 }, label);
+function labelled(selector, id, lines, width, height) {
+  const middle = (index) => height / 2 + (index - (lines.length - 1) / 2) * NODE.line;
+  const text = lines.map((line, index) => svg("text", { x: width / 2, y: middle(index) }, line));
   const rect = svg("rect", { width, height, rx: selector === "g.node" ? 7 : height / 2 });
   return { id, width, height, shape: svg(selector, svg("title", id), rect, text) };
 }
 
+/** A long name such as `SomeMiddleware.after_model` breaks at its dot. */
 function plain(name) {
-  const label = clip(name, NODE.letters);
-  return labelled("g.node", name, label, Math.max(72, label.length * NODE.letter + 2 * NODE.padding), NODE.height);
+  const lines = (name.length > NODE.wrap ? name.split(/(?=\.[^.]+$)/) : [name]).map((line) => clip(line, NODE.letters));
+  const width = Math.max(...lines.map((line) => line.length)) * NODE.letter + 2 * NODE.padding;
+  return labelled("g.node", name, lines, Math.max(72, width), NODE.height + (lines.length - 1) * NODE.line);
 }
 
 function terminal(name, nested) {
   const [label, width, height] = nested ? ["", 10, 10] : [name === START ? "start" : "end", 52, 22];
-  return { ...labelled("g.node.terminal", name, label, width, height), first: name === START, last: name === END };
+  return { ...labelled("g.node.terminal", name, [label], width, height), first: name === START, last: name === END };
 }
 
 function box(name, level) {

@@ -3,14 +3,15 @@
 import { field, form, h } from "../lib/dom.js";
 import { schemaFields } from "./fields.js";
 
-export const stepLimitInput = () => h("input.limit", { type: "number", min: 1, placeholder: "default" });
+export const stepLimitInput = (placeholder) => h("input.limit", { type: "number", min: 1, placeholder });
 export const stepLimit = (input) => (input.value ? { config: { recursion_limit: Number(input.value) } } : {});
 
 /** `start(body)` gets the run's fields. Any may be left empty: a TypedDict's schema requires even its outputs. */
-export function runForm(schemas, start) {
+export function runForm(schemas, start, limitLeftEmpty) {
   const input = schemaFields(schemas.input_schema, "Input", { optional: true });
-  const context = schemas.context_schema?.properties && schemaFields(schemas.context_schema, "Context", { optional: true });
-  const limit = stepLimitInput();
+  const context =
+    schemas.context_schema?.properties && schemaFields(schemas.context_schema, "Context", { optional: true });
+  const limit = stepLimitInput(limitLeftEmpty);
   const stepping = h("input", { type: "checkbox" });
   const submit = () => {
     const given = context?.read() ?? {};

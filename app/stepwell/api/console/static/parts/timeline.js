@@ -17,12 +17,21 @@ export function timelinePart(history, runs, selectedId, linkTo) {
   return history.entries.map((entry, index) => {
     const id = entry.checkpoint_id;
     const took = timeTaken(history, runs, entry);
-    const attributes = { href: linkTo(id), "data-item": id, "aria-current": id === selectedId, "data-aside": !main.has(id) };
+    const attributes = {
+      href: linkTo(id),
+      "data-item": id,
+      "aria-current": id === selectedId,
+      "data-aside": !main.has(id),
+    };
     return h("a.step", attributes, [
       rail(rails[index], width, outcomeOf(entry, index === 0)),
       h("div.about", [
         h("div.line", stepTitle(history, entry), h("span.took", took !== undefined && duration(took))),
-        h("div.line.minor", h("span", history.changesIn(entry)?.map(summarize).join(", ")), h("span", `#${entry.metadata.step}`)),
+        h(
+          "div.line.minor",
+          h("span", history.changesIn(entry)?.map(summarize).join(", ")),
+          h("span", entry.metadata.step >= 0 && `#${entry.metadata.step}`),
+        ),
       ]),
     ]);
   });
@@ -32,7 +41,10 @@ export function stepTitle(history, entry) {
   const counts = Map.groupBy(history.authorsOf(entry), (node) => node);
   if (counts.has("__start__")) return h("span.title", "Input");
   if (!counts.size) return h("span.title", SOURCES[entry.metadata.source] ?? "Step");
-  return h("code.title", [...counts].map(([node, { length }]) => (length > 1 ? `${node} ×${length}` : node)).join(", "));
+  return h(
+    "code.title",
+    [...counts].map(([node, { length }]) => (length > 1 ? `${node} ×${length}` : node)).join(", "),
+  );
 }
 
 /** A step that follows a pause is timed from its own run's start, so the wait for a person is left out. */
@@ -65,7 +77,14 @@ function rail({ lane, joining, passing, continues }, width, outcome) {
 export function changesPart(changes) {
   if (!changes?.length) return empty("No changes", "This step left the state as it was.");
   const side = (selector, value) =>
-    value !== undefined && h(selector, isChat(value) && value.length && value.length <= 20 ? value.map((message) => messagePart(message)) : valueTree(value));
+    value !== undefined &&
+    h(
+      selector,
+      isChat(value) && value.length && value.length <= 20
+        ? value.map((message) => messagePart(message))
+        : valueTree(value),
+    );
   return changes.map((change) =>
-    h("section.change", h("h3", h("code", summarize(change))), side("del", change.before), side("ins", change.after)));
+    h("section.change", h("h3", h("code", summarize(change))), side("del", change.before), side("ins", change.after)),
+  );
 }

@@ -7,7 +7,10 @@ import { isContainer } from "../lib/json.js";
 const [BATCH, LONG_TEXT, PREVIEW] = [100, 4000, 120];
 
 export function valueTree(value, depth = 1) {
-  return h("div.tree", isContainer(value) && Object.keys(value).length ? rows(Object.entries(value), depth) : leaf(value));
+  return h(
+    "div.tree",
+    isContainer(value) && Object.keys(value).length ? rows(Object.entries(value), depth) : leaf(value),
+  );
 }
 
 function rows(entries, depth) {
@@ -24,7 +27,12 @@ function row(key, value, depth) {
   const children = h("div.children");
   const preview = Array.isArray(value) && size > 5 ? plural(size, "item") : clip(JSON.stringify(value), PREVIEW);
   const ontoggle = () => children.hasChildNodes() || fill(children, rows(Object.entries(value), depth - 1));
-  return h("details", { ontoggle, open: depth > 0 && size <= 12 }, h("summary", name, h("span.preview", preview)), children);
+  return h(
+    "details",
+    { ontoggle, open: depth > 0 && size <= 12 },
+    h("summary", name, h("span.preview", preview)),
+    children,
+  );
 }
 
 function leaf(value) {
@@ -34,5 +42,8 @@ function leaf(value) {
 export function longText(text) {
   if (text.length <= LONG_TEXT) return text;
   const onclick = ({ target }) => target.replaceWith(text.slice(LONG_TEXT));
-  return [text.slice(0, LONG_TEXT), h("button.quiet", { onclick }, `${plural(text.length - LONG_TEXT, "more character")}`)];
+  return [
+    text.slice(0, LONG_TEXT),
+    h("button.quiet", { onclick }, `${plural(text.length - LONG_TEXT, "more character")}`),
+  ];
 }

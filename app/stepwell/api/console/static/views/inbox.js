@@ -11,7 +11,11 @@ import { questionPart } from "../parts/question.js";
 
 const PAGE_SIZE = 20;
 const PAUSED = { status: "interrupted" };
-const SEARCH = { select: ["thread_id", "metadata", "interrupts", "updated_at"], sort_by: "updated_at", sort_order: "asc" };
+const SEARCH = {
+  select: ["thread_id", "metadata", "interrupts", "updated_at"],
+  sort_by: "updated_at",
+  sort_order: "asc",
+};
 
 export function inboxView(signal) {
   const [list, footer] = [h("div.cards"), h("div")];
@@ -27,9 +31,15 @@ export function inboxView(signal) {
     const before = cards;
     cards = new Map(threads.map(({ thread_id: id }) => [id, before.get(id) ?? list.appendChild(h("article.card"))]));
     for (const [id, card] of before) if (!cards.has(id)) card.remove();
-    for (const thread of threads) redraw(cards.get(thread.thread_id), thread.interrupts, () => cardContent(thread, load));
-    redraw(footer, [page, total], () =>
-      pager(page, PAGE_SIZE, total, (to) => link("inbox", { page: to })) ?? empty("Nothing is waiting", "A run that asks a question shows up here."));
+    for (const thread of threads)
+      redraw(cards.get(thread.thread_id), thread.interrupts, () => cardContent(thread, load));
+    redraw(
+      footer,
+      [page, total],
+      () =>
+        pager(page, PAGE_SIZE, total, (to) => link("inbox", { page: to })) ??
+        empty("Nothing is waiting", "A run that asks a question shows up here."),
+    );
   }
 
   function show(query) {
@@ -46,7 +56,13 @@ function cardContent({ thread_id: id, metadata, interrupts, updated_at }, reload
   const questions = Object.values(interrupts).flat();
   const send = (answers) => resume(id, { answers }).finally(reload);
   return [
-    h("a.about", { href: link(`threads/${id}`), "data-item": id }, h("b", asText(metadata.graph_id ?? "")), h("code", id), ago(updated_at)),
+    h(
+      "a.about",
+      { href: link(`threads/${id}`), "data-item": id },
+      h("b", asText(metadata.graph_id ?? "")),
+      h("code", id),
+      ago(updated_at),
+    ),
     questions.map((question) => questionPart(question, undefined, send)),
     !questions.length && h("p.hint", "Paused without a question. Open the thread to continue it."),
   ];

@@ -24,7 +24,7 @@ export function threadActions(view) {
 
     newInput() {
       const start = (body) => run(body).then(() => box.close());
-      const box = dialog("New input", runForm(view.assistant.schemas, start));
+      const box = dialog("New input", runForm(view.assistant.schemas, start, "as before"));
     },
 
     edit() {
@@ -43,10 +43,13 @@ export function threadActions(view) {
         box.close();
         go("threads");
       };
-      const box = dialog("Delete this thread?", form("form.fields", confirm, [
-        h("p.hint", "Its state, history and runs go with it. This cannot be undone."),
-        h("div.actions", h("button.danger", "Delete thread")),
-      ]));
+      const box = dialog(
+        "Delete this thread?",
+        form("form.fields", confirm, [
+          h("p.hint", "Its state, history and runs go with it. This cannot be undone."),
+          h("div.actions", h("button.danger", "Delete thread")),
+        ]),
+      );
     },
   };
 }

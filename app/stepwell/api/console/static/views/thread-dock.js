@@ -21,7 +21,14 @@ export function dockPart(view) {
 
   function draw() {
     const { thread, activeRun } = view.watch;
-    const signature = [view.state.checkpoint_id, view.state.interrupts, Boolean(view.past), thread.status, thread.error, activeRun];
+    const signature = [
+      view.state.checkpoint_id,
+      view.state.interrupts,
+      Boolean(view.past),
+      thread.status,
+      thread.error,
+      activeRun,
+    ];
     redraw(standing, signature, () => (view.past ? lookingBack(view) : activeRun ? running(activeRun) : waiting(view)));
     const chats = view.assistant.schemas?.input_schema?.properties?.messages;
     composer.hidden = !chats || Boolean(view.past) || (!activeRun && view.state.interrupts.length > 0);
@@ -37,7 +44,14 @@ function composerPart({ actions, watch }) {
     event.preventDefault();
     if (!watch.activeRun) input.form.requestSubmit();
   };
-  const input = h("textarea", { "aria-label": "Message", placeholder: "Send a message", rows: 1, required: true, "data-key": "/", onkeydown });
+  const input = h("textarea", {
+    "aria-label": "Message",
+    placeholder: "Send a message",
+    rows: 1,
+    required: true,
+    "data-key": "/",
+    onkeydown,
+  });
   const send = async () => {
     const content = input.value;
     await actions.run({ input: { messages: [{ role: "user", content }] } });
@@ -85,7 +99,7 @@ function failure(tasks, error) {
 }
 
 function continuation(next, error, actions) {
-  const limit = stepLimitInput();
+  const limit = stepLimitInput("as before");
   return form("form.banner", () => actions.resume(stepLimit(limit)), [
     h("p", "Next: ", h("code", [...new Set(next)].join(", "))),
     h("div.actions", [

@@ -15,7 +15,10 @@ export function tabsPart(view) {
   const panels = { chat: chat.element, state: h("div"), changes: h("div"), events: h("div.events") };
   const painters = {
     chat: () => chat.show(...conversation(view)),
-    state: () => redraw(panels.state, [view.state.checkpoint_id, view.watch.thread.updated_at], () => valueTree(view.state.values)),
+    state: () =>
+      redraw(panels.state, [view.state.checkpoint_id, view.watch.thread.updated_at], () =>
+        valueTree(view.state.values),
+      ),
     changes() {
       const changes = view.watch.history.changesIn(view.state);
       redraw(panels.changes, [view.state.checkpoint_id, Boolean(changes)], () => changesPart(changes));
@@ -28,8 +31,11 @@ export function tabsPart(view) {
     const chats = conversation(view)[0].length > 0;
     const names = Object.keys(TABS).filter((name) => chats || name !== "chat");
     const tab = names.includes(view.query.tab) ? view.query.tab : names[0];
-    redraw(nav, [names, tab, view.query], () => names.map((name, index) =>
-      h("a", { href: view.link({ tab: name }), "aria-current": name === tab, "data-key": index + 1 }, TABS[name])));
+    redraw(nav, [names, tab, view.query], () =>
+      names.map((name, index) =>
+        h("a", { href: view.link({ tab: name }), "aria-current": name === tab, "data-key": index + 1 }, TABS[name]),
+      ),
+    );
     const switched = scroller.firstChild !== panels[tab];
     const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END;
     if (switched) fill(scroller, panels[tab]).scrollTop = 0;
@@ -42,9 +48,9 @@ export function tabsPart(view) {
 }
 
 /** The state's messages, then those that have been streamed and are not in it. */
-function conversation({ state, past, watch: { live, activeRun, cutShort } }) {
+function conversation({ state, past, watch: { live, isLive, activeRun, cutShort } }) {
   const stored = isChat(state.values?.messages) ? state.values.messages : [];
-  const streaming = live && live.runId === activeRun?.run_id;
+  const streaming = isLive && activeRun;
   const streamed = past ? [] : streaming ? [...live.drafts.values()] : cutShort;
   const known = new Set(stored.map((message) => message.id));
   const extra = streamed.filter((message) => isMessage(message) && !known.has(message.id));
@@ -58,9 +64,10 @@ function eventPainter(watch, panel) {
     const { live } = watch;
     if (source !== live) {
       [source, painted] = [live, 0];
-      fill(panel, !live && empty("No run is being watched", "Updates and custom events appear here while a run streams."));
+      fill(panel, empty("No events", "These appear for a run that streams updates or custom events."));
     }
-    if (!live) return;
+    if (!live?.log.length) return;
+    if (!painted) fill(panel);
     for (const { number, kind, node, data } of live.log.filter((event) => event.number > painted)) {
       panel.append(h("article.event", h("header", h("span.tag", kind), h("code", node)), valueTree(data ?? null, 0)));
       painted = number;

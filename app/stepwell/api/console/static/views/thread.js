@@ -27,10 +27,18 @@ class ThreadView {
   constructor(signal, threadId) {
     this.watch = new Watch(threadId, signal, () => (this.#frame ??= requestAnimationFrame(() => this.#draw())));
     this.actions = threadActions(this);
-    [this.bar, this.graphPane, this.steps] = [h("header.bar"), h("section.pane.graph-pane"), h("nav.scroll", { "aria-label": "History" })];
+    [this.bar, this.graphPane, this.steps] = [
+      h("header.bar"),
+      h("section.pane.graph-pane"),
+      h("nav.scroll", { "aria-label": "History" }),
+    ];
     [this.tabs, this.dock] = [tabsPart(this), dockPart(this)];
     const centre = h("section.pane", this.tabs.elements, this.dock.element);
-    this.element = h("div.thread", this.bar, h("div.panes", this.graphPane, centre, h("section.pane", h("h2", "History"), this.steps)));
+    this.element = h(
+      "div.thread",
+      this.bar,
+      h("div.panes", this.graphPane, centre, h("section.pane", h("h2", "History"), this.steps)),
+    );
   }
 
   /** The checkpoint on show. */
@@ -69,12 +77,19 @@ class ThreadView {
     const assistantId = thread.metadata.assistant_id ?? thread.metadata.graph_id;
     if (assistantId && assistantId !== this.assistant.id) this.#loadAssistant(assistantId);
     this.assistant.graph?.light(this.#nodeStates());
-    redraw(this.bar, [thread.status, thread.metadata, activeRun, Boolean(this.assistant.schemas)], () => this.#barContent());
+    redraw(this.bar, [thread.status, thread.metadata, activeRun, Boolean(this.assistant.schemas)], () =>
+      this.#barContent(),
+    );
     const selected = this.state.checkpoint_id;
-    redraw(this.steps, [history.entries[0]?.checkpoint_id, history.entries.length, thread.updated_at, selected, this.query.tab], () => [
-      timelinePart(history, runs, selected, (step) => this.link({ step, tab: this.query.tab ?? "changes" })),
-      !history.complete && button("button.quiet.earlier", "Load earlier steps", () => history.loadEarlier().then(this.watch.onChange)),
-    ]);
+    redraw(
+      this.steps,
+      [history.entries[0]?.checkpoint_id, history.entries.length, thread.updated_at, selected, this.query.tab],
+      () => [
+        timelinePart(history, runs, selected, (step) => this.link({ step, tab: this.query.tab ?? "changes" })),
+        !history.complete &&
+          button("button.quiet.earlier", "Load earlier steps", () => history.loadEarlier().then(this.watch.onChange)),
+      ],
+    );
     this.tabs.draw(this.dock.draw);
   }
 
@@ -97,35 +112,38 @@ class ThreadView {
       h("h1", asText(thread.metadata.graph_id ?? "Thread")),
       h("code.id", thread.thread_id),
       status(thread.status),
-      h("div.actions", activeRun ? button("button.danger", "Cancel run", this.actions.cancel) : [
-        this.assistant.schemas && [
-          button("button", "New input", this.actions.newInput),
-          button("button", "Edit state", this.actions.edit, { "data-key": "e" }),
-        ],
-        button("button.quiet", "Delete", this.actions.remove),
-      ]),
+      h(
+        "div.actions",
+        activeRun
+          ? button("button.danger", "Cancel run", this.actions.cancel)
+          : [
+              this.assistant.schemas && [
+                button("button", "New input", this.actions.newInput),
+                button("button", "Edit state", this.actions.edit, { "data-key": "e" }),
+              ],
+              button("button.quiet", "Delete", this.actions.remove),
+            ],
+      ),
     ];
   }
 
   /** What the checkpoints say about the turn on show, and on top of that what the stream says. */
   #nodeStates() {
-    const { history, live, activeRun, thread } = this.watch;
+    const { history, live, isLive, activeRun } = this.watch;
     const states = new Map();
     for (let entry = this.state; entry && entry.metadata.source !== "input"; entry = history.parentOf(entry)) {
       for (const node of history.authorsOf(entry)) states.set(node, "done");
     }
     if (this.state.checkpoint_id && !this.state.next.length) states.set("__end__", "done");
-    const streaming = !this.past && live && live.runId === activeRun?.run_id;
-    if (!this.past && live && live.runId === (activeRun ?? this.watch.runs[0])?.run_id) {
-      for (const [path, outcome] of live.outcomes) if (outcome === "done") states.set(path, outcome);
-    }
-    if (streaming && (live.running.size || live.outcomes.size)) {
+    const streamed = !this.past && isLive;
+    if (streamed) for (const path of live.done) states.set(path, "done");
+    if (streamed && activeRun && live.running.size) {
       for (const path of live.running.values()) states.set(path, "running");
       return states;
     }
     for (const { path, error, interrupts } of unfinishedTasks(this.state)) {
       const waiting = error ? "failed" : interrupts.length ? "paused" : "next";
-      states.set(path, !this.past && thread.status === "busy" ? "running" : waiting);
+      states.set(path, !this.past && activeRun?.status === "running" ? "running" : waiting);
     }
     if (this.past) for (const node of this.past.next) if (states.get(node) !== "failed") states.set(node, "next");
     return states;

@@ -29,10 +29,12 @@ export function threadsView(signal) {
       api.post("threads/search", { ...filter, ...paging }, signal),
       filter.ids ? undefined : api.post("threads/count", filter, signal),
     ]);
-    const draw = () => asked === query && redraw(results, [asked, threads, total, lastMessages.size, new Date().getMinutes()], () => [
-      threads.length ? table(threads, lastMessages) : nothingFound(asked),
-      pager(page, PAGE_SIZE, total ?? threads.length, (to) => link("threads", { ...asked, page: to })),
-    ]);
+    const draw = () =>
+      asked === query &&
+      redraw(results, [asked, threads, total, lastMessages.size, new Date().getMinutes()], () => [
+        threads.length ? table(threads, lastMessages) : nothingFound(asked),
+        pager(page, PAGE_SIZE, total ?? threads.length, (to) => link("threads", { ...asked, page: to })),
+      ]);
     draw();
     await loadLastMessages(threads, lastMessages, signal);
     draw();
@@ -41,8 +43,11 @@ export function threadsView(signal) {
   function show(given) {
     query = given;
     search.value = query.q ?? "";
-    redraw(filters, query, () => [[undefined, "All"], ...STATUS_NAMES].map(([name, label]) =>
-      h("a", { href: link("threads", { status: name, q: query.q }), "aria-current": name === query.status }, label)));
+    redraw(filters, query, () =>
+      [[undefined, "All"], ...STATUS_NAMES].map(([name, label]) =>
+        h("a", { href: link("threads", { status: name, q: query.q }), "aria-current": name === query.status }, label),
+      ),
+    );
     return load();
   }
 
@@ -69,7 +74,12 @@ async function loadLastMessages(threads, known, signal) {
   const missing = threads.filter((thread) => thread.status === "idle" && !known.has(version(thread)));
   if (!missing.length) return;
   const ids = missing.map((thread) => thread.thread_id);
-  const body = { ids, limit: ids.length, select: ["thread_id", "updated_at"], extract: { last: "values.messages[-1].content" } };
+  const body = {
+    ids,
+    limit: ids.length,
+    select: ["thread_id", "updated_at"],
+    extract: { last: "values.messages[-1].content" },
+  };
   for (const thread of await api.post("threads/search", body, signal)) {
     known.set(version(thread), clip(textOf(thread.extracted.last), 200));
   }
@@ -81,13 +91,18 @@ function table(threads, lastMessages) {
     const [question] = Object.values(thread.interrupts).flat();
     const failure = thread.error && `${thread.error.error}: ${thread.error.message}`;
     const latest = failure ?? (question ? questionText(question.value) : lastMessages.get(version(thread)));
-    const tags = Object.entries(metadata).slice(0, 3).map(([key, value]) => clip(`${key}=${asText(value)}`, 40));
+    const tags = Object.entries(metadata)
+      .slice(0, 3)
+      .map(([key, value]) => clip(`${key}=${asText(value)}`, 40));
     return h("a.row", { href: link(`threads/${thread.thread_id}`), "data-item": thread.thread_id }, [
       status(thread.status),
       h("code", { title: thread.thread_id }, thread.thread_id.slice(0, 8)),
       h("span", asText(graph ?? "")),
       h("span", clip(latest ?? "", 200)),
-      h("span", tags.map((tag) => h("code.tag", tag))),
+      h(
+        "span",
+        tags.map((tag) => h("code.tag", tag)),
+      ),
       ago(thread.updated_at),
     ]);
   });
@@ -97,5 +112,9 @@ function table(threads, lastMessages) {
 
 function nothingFound({ q, status, page }) {
   if (q || status || page) return empty("No threads match", "A search matches whole values.");
-  return empty("No threads yet", "A thread holds a graph's state from run to run.", h("a.button.primary", { href: link("new") }, "Start a run"));
+  return empty(
+    "No threads yet",
+    "A thread holds a graph's state from run to run.",
+    h("a.button.primary", { href: link("new") }, "Start a run"),
+  );
 }
