@@ -18,6 +18,7 @@ import httpx
 from tests.durability.clients import Client, Violation
 from tests.durability.support import BOTH, ENGINES, LEASE, NATIVE, Fleet
 from tests.support.postgres import Postgres, query
+from tests.support.system import eventually
 
 FAULTS = ("kill", "freeze", "crash postgres", "cut connections", "restart")
 SETTLE_SECONDS = 60
@@ -41,8 +42,16 @@ def inflict(fault, server, postgres):
 
 
 def is_serving(server):
+    """One that started while Postgres was down has exited, and is started again, as an orchestrator would."""
+    if server.process.poll() is not None:
+        assert "stepwell: Cannot reach the database" in server.log[-1000:], server.log[-3000:]
+        server.start(wait=False)
     with suppress(httpx.TransportError):
         return server.http.get("/ok", timeout=2).is_success
+
+
+def serving(fleet, at_least):
+    return eventually(lambda: len(up := list(filter(is_serving, fleet.servers))) >= at_least and up, 90)
 
 
 def torment(fleet, postgres, rng, faults, seconds, tally):
@@ -51,13 +60,10 @@ def torment(fleet, postgres, rng, faults, seconds, tally):
     while not tally[faults[0]] or time.monotonic() < deadline:
         for fault in rng.sample(faults, len(faults)):
             time.sleep(rng.uniform(0.3, 1.2))
-            serving = [server for server in fleet.servers if is_serving(server)]
-            if len(serving) < 2:
-                fleet.ready()
-                serving = fleet.servers
-            inflict(fault, serving[int(rng.random() * len(serving))], postgres)
+            up = serving(fleet, 2)
+            inflict(fault, up[int(rng.random() * len(up))], postgres)
             tally[fault] += 1
-    fleet.ready()
+    serving(fleet, 3)
 
 
 async def load(fleet, seed, engines, clients, trouble, tally):

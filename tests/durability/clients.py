@@ -3,6 +3,7 @@
 import asyncio
 import json
 import uuid
+from functools import partial
 from itertools import pairwise
 
 import httpx
@@ -115,11 +116,11 @@ class Client(httpx.AsyncClient):
             resume = {"assistant_id": graph, "command": {"resume": {asked[0]["id"]: answer}}}
             # LangGraph gives a node's questions one id, so there only a key can tell a repeat from the next answer.
             key = str(uuid.uuid4()) if graph == "langgraph_one_node" else None
-            send = [self.insist("POST", f"{thread}/runs", resume, key, allow=[409]) for _ in range(3)]
-            await asyncio.gather(*send[:2])
+            send = partial(self.insist, "POST", f"{thread}/runs", resume, key, allow=[409])
+            await asyncio.gather(send(), send())
             (latest,) = (await self.insist("GET", f"{thread}/runs?limit=1")).json()
             state = (await self.insist("GET", f"{thread}/runs/{latest['run_id']}/join")).json()
-            await send[2]
+            await send()
         require(state.get("log") == ["quote:yes", "charge:no"], "the answers were misapplied", thread, state)
         runs = [run["status"] for run in (await self.insist("GET", f"{thread}/runs")).json()]
         require(runs == ["success"] * 3, "an answer counted twice", thread, runs)

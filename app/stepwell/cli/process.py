@@ -8,7 +8,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -69,6 +69,7 @@ def run_server(*, api: bool = True, **options: Any) -> None:
         if settings.workers == 1:
             _serve(project, settings, api, listeners, announce)
         else:
+            gc.enable()
             supervise(settings.workers, partial(_run_child, options, api, listeners), announce)
 
 
@@ -86,17 +87,23 @@ def _serve(
     http = GracefulServer(app, app.state.server)
 
     async def serve() -> None:
-        http.catch_signals()
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(SYNC_THREADS))
         async with app.router.lifespan_context(app):
             ready()
             gc.freeze()
             gc.set_threshold(GC_THRESHOLD)
+            gc.enable()
             await http.serve(listeners)
         http.exit_soon()
 
+    http.catch_signals()
     with asyncio.Runner(loop_factory=http.config.get_loop_factory()) as runner:
-        runner.run(serve())
+        serving = runner.get_loop().create_task(serve())
+        while not serving.done():
+            # From a node, these fail its task and also stop the loop, which must go on.
+            with suppress(SystemExit, KeyboardInterrupt):
+                runner.get_loop().run_until_complete(serving)
+        serving.result()
 
 
 def _health_app(server: Server) -> FastAPI:

@@ -1,7 +1,8 @@
 """`stepwell serve` and `stepwell worker`."""
 
+import gc
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,9 +26,7 @@ def serve(
     no_auth: NoAuth = False,
 ) -> None:
     """Serve graphs over HTTP. Every option is also a STEPWELL_* environment variable."""
-    from stepwell.cli.process import run_server
-
-    run_server(
+    _start(
         graphs=graphs, config=config, host=host, port=port, database_url=database_url, workers=workers, no_auth=no_auth
     )
 
@@ -41,8 +40,11 @@ def worker(
     workers: Workers = None,
 ) -> None:
     """Execute queued runs, crons and webhooks, without the HTTP API. It needs Postgres."""
+    _start(api=False, graphs=graphs, config=config, host=host, port=port, database_url=database_url, workers=workers)
+
+
+def _start(**options: Any) -> None:
+    gc.disable()  # Until the server is up: imports make many objects and little garbage.
     from stepwell.cli.process import run_server
 
-    run_server(
-        api=False, graphs=graphs, config=config, host=host, port=port, database_url=database_url, workers=workers
-    )
+    run_server(**options)

@@ -140,13 +140,12 @@ class Execution:
                 secret_keys=services.secret_keys,
                 around_task=self._observer.around_task,
             )
-            has_context = request.context is not None or "configurable" in request.config
             return await run_graph(
                 graph,
                 None if run.consumed else request.graph_input(),
                 config,
                 host=host,
-                context=request.graph_context(services.context_keys(run.graph_id, graph)) if has_context else None,
+                context=services.context_for(run.graph_id, graph, request),
                 stream_mode=request.engine_modes(),
                 subgraphs=request.subgraphs,
                 durability=request.durability,
