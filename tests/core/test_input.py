@@ -71,6 +71,7 @@ def test_no_body_nulls_and_unknown_fields(http):
         ("/runs/wait", '{"assistant_id": "ghost"}', 422, "echo"),
         ("/runs/wait", '{"assistant_id": "echo", "checkpoint": {"checkpoint_ns": "\\u0000"}}', 422, "checkpoint_ns"),
         ("/runs/wait", '{"assistant_id": "echo", "config": {"configurable": {"checkpoint_id": 7}}}', 422, "checkpoint"),
+        ("/threads/search", '{"values": {"a": "%s"}}' % ("x" * 70_000), 422, "values is larger"),
         ("/nowhere", "{}", 404, "Not Found"),
     ],
     ids=lambda value: ascii(value)[:30],
@@ -79,6 +80,11 @@ def test_a_refusal_names_its_cause(http, path, content, status, named):
     reply = http.post(path, content=content)
     assert reply.status_code == status
     assert named in reply.json()["detail"]
+
+
+def test_a_list_is_checked_only_up_to_its_first_bad_item(http):
+    detail = http.post("/threads/search", json={"ids": ["one", "two"]}).json()["detail"]
+    assert detail == "ids.0: must be a UUID"
 
 
 @pytest.mark.parametrize("announced", [True, False])

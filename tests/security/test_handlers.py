@@ -1,5 +1,7 @@
 """What auth handlers may return, and which of them runs."""
 
+import uuid
+
 import httpx
 import pytest
 
@@ -34,6 +36,10 @@ async def members(ctx, value):
         return {"members": {"$ne": "x"}}
     return {"members": {"$contains": ctx.user.identity}, "archived": {"$eq": False}}
 
+@auth.on.threads.update
+async def anyone(ctx, value):
+    return True
+
 @auth.on.threads.create
 async def writers(ctx, value):
     assert "write" in ctx.permissions
@@ -66,7 +72,20 @@ def test_filters_are_anded_and_apply_to_searches_and_ids(call):
     assert [thread["thread_id"] for thread in call("reader", "/threads/search").json()] == [shared]
     run = {"assistant_id": "echo", "input": {"value": 1}, "if_not_exists": "create"}
     assert [call("reader", f"/threads/{key}/runs/wait", **run).status_code for key in (shared, private)] == [200, 404]
-    assert call("reader", "/runs/wait", **run).status_code == 403
+    assert [call("reader", f"/threads/{key}/state", values={}).status_code for key in (shared, private)] == [200, 404]
+
+
+def test_a_stateless_run_needs_no_right_to_create_threads_unless_it_keeps_one(call):
+    run = {"assistant_id": "echo", "input": {"value": 1}}
+    assert call("reader", "/runs/wait", **run).json()["value"] == 1
+    assert call("reader", "/runs/wait", **run, on_completion="keep").status_code == 403
+
+
+def test_a_thread_made_for_a_run_gets_the_metadata_that_the_filter_asks_for(call):
+    thread, metadata = uuid.uuid4(), {"members": ["writer"], "archived": False, "of_the_run": 1}
+    call("writer", f"/threads/{thread}/runs", assistant_id="echo", if_not_exists="create", metadata=metadata)
+    [found] = call("writer", "/threads/search", ids=[str(thread)]).json()
+    assert "of_the_run" not in found["metadata"]
 
 
 def test_a_handlers_own_refusal_is_the_reply(call):

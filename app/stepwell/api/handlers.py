@@ -19,6 +19,7 @@ from stepwell.runs.records import Json
 from stepwell.runs.request import RunRequest
 
 KINDS: dict[str, Kind] = {"threads": "thread", "assistants": "assistant", "crons": "cron"}
+CHANGEABLE = ("input", "command", "config", "context")
 ARGUMENTS: dict[str, Callable[[Request], Any]] = {
     "request": lambda request: request,
     "scope": lambda request: request.scope,
@@ -95,25 +96,32 @@ class _Restricted(Caller):
     async def permit(self, resource: Resource, action: str, value: Json) -> Labels:
         return await self._handlers.decide(self.user, resource, action, value)
 
-    async def permit_run(self, thread_id: str, run_id: str, assistant_id: str, request: RunRequest) -> RunPermit:
-        given = dict(request.metadata)
-        kwargs = {name: getattr(request, name) for name in ("input", "command", "config", "context")}
-        value = {
+    async def permit_run(
+        self, thread_id: str, run_id: str, assistant_id: str, request: RunRequest, *, creates: bool = False
+    ) -> RunPermit:
+        given = request.metadata
+        value: Json = {
             "thread_id": uuid.UUID(thread_id),
             "run_id": uuid.UUID(run_id),
             "assistant_id": uuid.UUID(assistant_id),
+            "if_not_exists": "create" if creates else "reject",
             "status": "pending",
             "metadata": dict(given),
             "multitask_strategy": request.multitask_strategy,
             "prevent_insert_if_inflight": request.multitask_strategy == "reject",
             "after_seconds": request.after_seconds,
-            "kwargs": kwargs,
+            "kwargs": {name: getattr(request, name) for name in CHANGEABLE},
         }
         required = await self.permit("threads", "create_run", value)
         request.metadata = wire.plain(value["metadata"])
-        for name in ("input", "command", "config", "context"):
-            setattr(request, name, kwargs.get(name))
-        return RunPermit(required, {key: item for key, item in request.metadata.items() if given.get(key) != item})
+        for name in CHANGEABLE:
+            setattr(request, name, value["kwargs"].get(name))
+        stamp = {
+            key: item
+            for key, item in request.metadata.items()
+            if given.get(key) != item or required & labels.of("thread", {key: item})
+        }
+        return RunPermit(required, stamp)
 
 
 def _user(found: Any) -> User:

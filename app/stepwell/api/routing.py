@@ -39,6 +39,8 @@ class Call(Request):
             raise TooLarge(f"The body is larger than {settings.max_body_bytes} bytes, the limit (max_body_bytes)")
         self._body = body if (body := b"".join(chunks)) and not body.isspace() else b"{}"
         self._json = _parse(self._body, settings.max_json_depth)
+        if isinstance(self._json, list):
+            self.batch(self._json)
         if self.headers.get("content-type") != "application/json":
             self.scope["headers"] = [JSON_TYPE, *(pair for pair in self.scope["headers"] if pair[0] != JSON_TYPE[0])]
             del self._headers

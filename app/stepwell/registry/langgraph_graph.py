@@ -20,16 +20,22 @@ from stepwell.errors import UnknownCheckpointError
 from stepwell.graph import state as ours
 from stepwell.graph.checks import Flaws, find_flaws
 from stepwell.graph.jsonschema import json_schema
+from stepwell.registry.langgraph_edits import INTERRUPT, move_questions
 from stepwell.registry.langgraph_run import LangGraphRun
-from stepwell.registry.langgraph_saver import LangGraphSaver
+from stepwell.registry.langgraph_saver import TRIGGER, LangGraphSaver
 from stepwell.registry.langgraph_store import LangGraphStore
 from stepwell.registry.langgraph_trail import SENDS
-from stepwell.registry.langgraph_types import AnyPregel, our_errors, our_snapshot, with_saver
+from stepwell.registry.langgraph_types import (
+    AnyPregel,
+    our_errors,
+    our_snapshot,
+    their_input,
+    with_saver,
+    without_validation,
+)
 from stepwell.registry.mixing import refuse_mixed_engines
 from stepwell.store.base import BaseStore
 from stepwell.types import StateSnapshot, StateUpdate
-
-_TRIGGER = "branch:to:"
 
 
 def langgraph_binder(found: Any) -> Callable[[SqlSaver | None, BaseStore | None], "LangGraphGraph"] | None:
@@ -60,14 +66,14 @@ class LangGraphGraph:
     async def values_of(self, saved: base.CheckpointTuple) -> Any:
         """The values of a thread's latest checkpoint, which is already loaded."""
         latest: RunnableConfig = {"configurable": {"thread_id": saved.config["configurable"]["thread_id"]}}
-        return (await with_saver(self.pregel, _Loaded(self._threads(), saved)).aget_state(latest)).values
+        return (await self._reader(_Loaded(self._threads(), saved)).aget_state(latest)).values
 
     def missing_nodes(self, saved: base.CheckpointTuple) -> list[str]:
         """LangGraph's own snapshot leaves them out, as if the thread had finished."""
         written = [(channel, value) for _, channel, value in saved.pending_writes or ()]
         written += [(SENDS, send) for send in saved.checkpoint["channel_values"].get(SENDS, ())]
         channels = [*saved.checkpoint["channel_values"], *(channel for channel, _ in written)]
-        waiting = {channel.removeprefix(_TRIGGER) for channel in channels if channel.startswith(_TRIGGER)}
+        waiting = {channel.removeprefix(TRIGGER) for channel in channels if channel.startswith(TRIGGER)}
         waiting |= {send.node for channel, send in written if channel == SENDS}
         # A join's channel is named after its sources and then its target, and holds the sources that have run.
         joins = {name: seen for name, seen in saved.checkpoint["channel_values"].items() if name.startswith("join:")}
@@ -91,8 +97,9 @@ class LangGraphGraph:
         return find_flaws(shape)
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
-        pregel = with_saver(self.pregel, _AsItWas(self._threads()))
-        return our_snapshot(await pregel.aget_state(config, subgraphs=subgraphs))
+        saver = _AsItWas(self._threads())
+        saver.nodes = self.pregel.nodes.keys()
+        return our_snapshot(await self._reader(saver).aget_state(config, subgraphs=subgraphs))
 
     async def aget_state_history(
         self,
@@ -102,7 +109,7 @@ class LangGraphGraph:
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[StateSnapshot]:
-        pregel = with_saver(self.pregel, LangGraphSaver(self._threads()))
+        pregel = self._reader(LangGraphSaver(self._threads()))
         async for state in pregel.aget_state_history(config, filter=filter, before=before, limit=limit):
             yield our_snapshot(state)
 
@@ -114,9 +121,18 @@ class LangGraphGraph:
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> RunnableConfig:
-        steps = [[theirs.StateUpdate(*update) for update in step] for step in supersteps]
+        steps = [[theirs.StateUpdate(their_input(values), *rest) for values, *rest in step] for step in supersteps]
+        as_nodes = {update.as_node for step in steps for update in step}
+        saver = _Exact(self._threads(), strict=True)
+        saver.nodes = self.pregel.nodes.keys() if None in as_nodes else None
+        pregel, where = self._reader(saver), config["configurable"]
+        latest: RunnableConfig = {"configurable": {k: where[k] for k in ("thread_id", "checkpoint_ns") if k in where}}
         with our_errors():
-            return await with_saver(self.pregel, _Exact(self._threads(), strict=True)).abulk_update_state(config, steps)
+            old = await pregel.aget_state(latest) if await _is_asking(self._threads(), latest, config) else None
+            written = await pregel.abulk_update_state(config, steps)
+            if old and "__copy__" not in as_nodes:
+                await move_questions(saver, old, await pregel.aget_state(latest), as_nodes)
+        return written
 
     async def aget_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Drawing:
         return await self.pregel.aget_graph(config, xray=xray)
@@ -145,10 +161,21 @@ class LangGraphGraph:
         builder = getattr(self.pregel, "builder", None)
         return json_schema(getattr(builder, name)) if builder else None
 
+    def _reader(self, saver: LangGraphSaver) -> AnyPregel:
+        return with_saver(without_validation(self.pregel), saver)
+
     def _threads(self) -> SqlSaver:
         if self._saver is None:
             raise ValueError("This graph was opened without a saver, so it can only be described.")
         return self._saver
+
+
+async def _is_asking(saver: SqlSaver, latest: RunnableConfig, edited: RunnableConfig) -> bool:
+    """Whether the checkpoint to be edited is the latest, and has a question."""
+    saved = await saver.aget_tuple(latest)
+    if saved is None or edited["configurable"].get("checkpoint_id") not in (None, saved.checkpoint["id"]):
+        return False
+    return any(channel == INTERRUPT for _, channel, _ in saved.pending_writes or ())
 
 
 class _Exact(LangGraphSaver):

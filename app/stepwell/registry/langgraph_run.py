@@ -17,7 +17,8 @@ from langgraph.runtime import Runtime, ServerInfo
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.constants import END, MISSING
 from stepwell.engine.host import Host, Namespace, RunResult
-from stepwell.registry.langgraph_trail import INTERRUPT, Head, Trail
+from stepwell.registry.langgraph_edits import INTERRUPT
+from stepwell.registry.langgraph_trail import Head, Trail
 from stepwell.registry.langgraph_types import (
     AnyPregel,
     address_of,
@@ -27,6 +28,7 @@ from stepwell.registry.langgraph_types import (
     update_pairs,
     with_saver,
 )
+from stepwell.registry.secrets import Redactor
 from stepwell.types import Command, Durability, StreamMode
 
 _REBUILT = (DeltaChannel, TranscriptChannel)
@@ -47,7 +49,8 @@ class LangGraphRun:
     ) -> None:
         """LangGraph takes the other `options` as they are. Of a `RunControl` it reads what ours has too."""
         self._run_id = config.get("metadata", {}).get("run_id")
-        self._trail = Trail(saver, host, self._run_id)
+        redactor = Redactor([config["configurable"], options.get("context")], host.secret_keys)
+        self._trail = Trail(saver, host, self._run_id, redactor)
         self._pregel = with_saver(pregel, self._trail)
         self._config, self._host, self._options = _hosted(config, pregel, host), host, options
         self._thread: RunnableConfig = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
@@ -73,6 +76,8 @@ class LangGraphRun:
                 return await self.execute(Command(resume=answers))
             if await self._stopped_at_breakpoint():
                 return self._result(await self._pregel.aget_state(self._thread))
+        if given is None or isinstance(given, Command):
+            self._trail.nodes = self._pregel.nodes.keys()
         await self._stream(their_input(given))
         if not self._paused:
             return RunResult(self._output(self._values), (), {})

@@ -27,10 +27,12 @@ from stepwell.checkpoint.sql import SqlSaver
 from stepwell.checkpoint.standard_types import Standard, add_standard
 from stepwell.checkpoint.unpacking import Unpacker
 from stepwell.config import is_secret
+from stepwell.errors import UnknownNodeError
 from stepwell.registry import langgraph_carried as carried
 
 T = TypeVar("T")
 
+TRIGGER = "branch:to:"
 USUAL_DELAY, LONGEST_DELAY = 0.02, 1.0
 """Seconds that a checkpoint may lag behind its writes. After that they are stored whole."""
 
@@ -58,12 +60,18 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
     def __init__(self, saver: SqlSaver, *, strict: bool = False, secret_keys: Collection[str] = ()) -> None:
         super().__init__()
         self.saver = saver
+        self.nodes: Collection[str] | None = None
+        """If set, a checkpoint that waits on any other is refused. LangGraph would take it for a finished one."""
         self._strict = strict
         self._secret_keys = secret_keys
         self._arrivals: dict[str, Future[None]] = {}
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         found = await self.saver.aget_tuple(config)
+        if found and self.nodes is not None and not config["configurable"].get("checkpoint_ns"):
+            for channel in found.checkpoint["channel_values"]:
+                if channel.startswith(TRIGGER) and (node := channel.removeprefix(TRIGGER)) not in self.nodes:
+                    raise UnknownNodeError(f"The thread is waiting on {node!r}, which is not a node of this graph.")
         return found and self._converted(found)
 
     async def alist(

@@ -18,10 +18,12 @@ from langgraph.types import Interrupt
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.engine.host import Host
 from stepwell.errors import InvalidUpdateError, UnknownCheckpointError
+from stepwell.registry.langgraph_edits import INTERRUPT, RESUME, with_answers
 from stepwell.registry.langgraph_saver import LangGraphSaver
 from stepwell.registry.langgraph_types import address_of
+from stepwell.registry.secrets import Redactor
 
-ERROR, INTERRUPT, RESUME = "__error__", "__interrupt__", "__resume__"
+ERROR = "__error__"
 SENDS = "__pregel_tasks"
 ANSWERS_TASK = "answers"
 """No task has this id, so LangGraph passes over what is stored under it."""
@@ -78,14 +80,14 @@ class Head:
 class Trail(LangGraphSaver):
     """The saver of one run."""
 
-    def __init__(self, saver: SqlSaver, host: Host, run_id: str | None) -> None:
+    def __init__(self, saver: SqlSaver, host: Host, run_id: str | None, redactor: Redactor) -> None:
         super().__init__(saver, strict=True, secret_keys=host.secret_keys)
         self.heads: dict[str, Head] = {}
         self.answers: dict[str, Any] = {}
         """Those that the run was given, and no task has stored yet."""
         self.recall = False
         """Whether reads of the root graph are answered from memory."""
-        self._run_id, self._max_tasks = run_id, host.max_tasks
+        self._run_id, self._max_tasks, self._redactor = run_id, host.max_tasks, redactor
         self._kept = False
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -97,7 +99,7 @@ class Trail(LangGraphSaver):
             self.heads[ns] = Head.of(found)
         elif not ns and (checkpoint_id := where.get("checkpoint_id")):
             raise UnknownCheckpointError(f"The thread has no checkpoint {checkpoint_id!r}.")
-        return found
+        return with_answers(found, self.answers) if found and self.answers else found
 
     async def aput(
         self,
@@ -116,6 +118,8 @@ class Trail(LangGraphSaver):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        if self._redactor.secrets and isinstance(error := dict(writes).get(ERROR), BaseException):
+            self._redactor.scrub(error)
         store = super().aput_writes
         if companions := self._note(config, writes, task_id):
             # Side by side, all the rows reach the sink before any of them waits for a commit.

@@ -25,6 +25,18 @@ def with_saver(pregel: AnyPregel, saver: BaseCheckpointSaver[Any]) -> AnyPregel:
     return twin
 
 
+def without_validation(pregel: AnyPregel) -> AnyPregel:
+    """To list a pending task LangGraph builds its input, so one invalid value would hide a state and bar its repair."""
+    twin = copy.copy(pregel)
+    twin.nodes = dict(pregel.nodes)
+    for name, node in pregel.nodes.items():
+        if node.mapper or node.subgraphs:
+            node = twin.nodes[name] = copy.copy(node)
+            node.mapper = None
+            node.subgraphs = [without_validation(g) if isinstance(g, Pregel) else g for g in node.subgraphs]
+    return twin
+
+
 def their_input(given: Any) -> Any:
     if not isinstance(given, Command):
         return given

@@ -33,7 +33,7 @@ class User(dict[str, Any]):
 class RunPermit(NamedTuple):
     thread_labels: Labels
     stamp: Json
-    """The metadata that a handler added, which a thread made for the run gets too."""
+    """The metadata that a handler added or asks for, which a thread made for the run gets too."""
 
 
 class Caller:
@@ -49,8 +49,10 @@ class Caller:
         """Raise `Forbidden`, or give the labels that a record must have. Changes made to `value` take effect."""
         return frozenset()
 
-    async def permit_run(self, thread_id: str, run_id: str, assistant_id: str, request: "RunRequest") -> RunPermit:
-        """Like `permit`, and it may change `request`."""
+    async def permit_run(
+        self, thread_id: str, run_id: str, assistant_id: str, request: "RunRequest", *, creates: bool = False
+    ) -> RunPermit:
+        """Like `permit`, and it may change `request`. `creates` says that a missing thread would be made."""
         return RunPermit(frozenset(), {})
 
 

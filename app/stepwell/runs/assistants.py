@@ -129,7 +129,7 @@ class Assistants:
         configurable |= {"graph_id": assistant.graph_id, "assistant_id": assistant.id}
         configurable |= caller.headers | (caller.user.configurable() if caller.user else {})
         config: Any = {**assistant.config, "configurable": configurable}
-        return self._services.open_graph(assistant.graph_id, "assistants.read", config, user=caller.user)
+        return self._services.use_graph(assistant.graph_id, "assistants.read", config, user=caller.user)
 
     def _id(self, name: str) -> str:
         if (key := self._services.assistant_id(name)) in self._retired:
@@ -143,6 +143,7 @@ class Assistants:
         return {name: value[name] for name in VERSIONED if name in value} | {"metadata": wire.plain(value["metadata"])}
 
     async def _listing(self, caller: Caller, query: Json) -> Listing:
+        self._services.check_metadata(query["metadata"])
         required = await caller.permit("assistants", "search", query)
         conditions: list[Any] = [assistants.c.id.not_in(self._retired)] if self._retired else []
         if query["graph_id"]:

@@ -17,6 +17,10 @@ class Conflict(Refusal):
 class StaleAnswer(Conflict):
     """The question that was answered is not open."""
 
+    @classmethod
+    def naming(cls, checkpoint_id: str | None) -> "StaleAnswer":
+        return cls(f"Checkpoint {checkpoint_id!r} is not the latest. To answer differently, run from it first.")
+
 
 class Invalid(Refusal):
     """The request could never succeed as it is written."""

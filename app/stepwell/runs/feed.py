@@ -56,6 +56,8 @@ class Feed:
             self._add(mode, ns, b"[%b,%b]" % (wire.dumps(message), known[1]))
         elif mode == "events":
             self._add(mode, ns, wire.dumps({**data, "data": self._redacted(data["data"])}))
+        elif mode == "tools" and "message" in data:
+            self._add(mode, ns, wire.dumps({**data, "message": self._describe(Exception(data["message"]))["message"]}))
         elif mode not in REPORTS:
             self._add(mode, ns, wire.dumps(data))
         elif mode == "debug":

@@ -26,14 +26,14 @@ class Items:
         index: Literal[False] | list[str] | None,
         ttl: float | NotProvided | None,
     ) -> None:
-        asked = await self._permit("put", namespace, key=key, value=value, index=index)
+        asked = await self._permit("put", namespace, key=key, value=value, index=index, ttl=None if isinstance(ttl, NotProvided) else ttl)
         with _valid_labels():
-            await self._store.aput(_whole(asked), asked["key"], asked["value"], asked["index"], ttl=ttl)
+            await self._store.aput(_whole(asked), asked["key"], asked["value"], asked["index"], ttl=asked["ttl"] or ttl)
 
     async def get(self, namespace: Sequence[str], key: str, refresh_ttl: bool | None) -> Item | None:
-        asked = await self._permit("get", namespace, key=key)
+        asked = await self._permit("get", namespace, key=key, refresh_ttl=refresh_ttl)
         with _valid_labels():
-            return await self._store.aget(_whole(asked), asked["key"], refresh_ttl=refresh_ttl)
+            return await self._store.aget(_whole(asked), asked["key"], refresh_ttl=asked["refresh_ttl"])
 
     async def delete(self, namespace: Sequence[str], key: str) -> None:
         asked = await self._permit("delete", namespace, key=key)

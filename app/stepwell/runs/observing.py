@@ -8,10 +8,10 @@ from opentelemetry import trace
 
 from stepwell.engine.host import Namespace
 from stepwell.errors import GraphBubbleUp
+from stepwell.registry.secrets import Redactor
 from stepwell.runs import wire
 from stepwell.runs.records import Json, Run
 from stepwell.runs.request import RunRequest
-from stepwell.runs.secrets import Redactor
 
 current_run: ContextVar[Run | None] = ContextVar("stepwell_run", default=None)
 _tracer = trace.get_tracer("stepwell")

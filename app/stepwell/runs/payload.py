@@ -5,9 +5,9 @@ from collections.abc import Collection
 import msgspec
 
 from stepwell.checkpoint import codec
+from stepwell.registry.secrets import without_secrets
 from stepwell.runs.records import Json
 from stepwell.runs.request import RunRequest
-from stepwell.runs.secrets import without_secrets
 
 
 def split(request: RunRequest, listed: Collection[str]) -> tuple[RunRequest, Json | None]:

@@ -1,6 +1,5 @@
 """What a run was asked to do, and how that becomes a graph's arguments."""
 
-from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
@@ -14,6 +13,7 @@ from stepwell.types import Command, Durability, Send
 Strategy = Literal["enqueue", "reject", "interrupt", "rollback"]
 SERVER_KEYS = {"thread_id", "run_id", "assistant_id", "graph_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map"}
 SERVER_PREFIXES = ("__", "langgraph_auth_")
+NO_USER: Json = {"langgraph_auth_user": None, "langgraph_auth_user_id": None, "langgraph_auth_permissions": ()}
 
 
 class RunRequest(msgspec.Struct):
@@ -62,11 +62,12 @@ class RunRequest(msgspec.Struct):
             context = {**inherited, **(context or {})} or None
         if isinstance(self.context, dict):
             configurable.update({key: value for key, value in self.context.items() if key in configurable})
+        names = {"graph_id": assistant.graph_id, "assistant_id": assistant.id}
         return msgspec.structs.replace(
             self,
             config=config,
             context=context,
-            metadata={**assistant.metadata, **thread.metadata, **self.metadata},
+            metadata={**assistant.metadata, **thread.metadata, **self.metadata, **names},
             limit_source=source if "recursion_limit" in config else None,
         )
 
@@ -84,21 +85,13 @@ class RunRequest(msgspec.Struct):
         names["graph_id"] = run.graph_id
         context = clients_keys(self.context) if isinstance(self.context, dict) else {}
         configurable = {**context, **self.config.get("configurable", {}), **names}
-        if self.user is not None:
-            configurable |= User(self.user).configurable()
+        configurable |= NO_USER if self.user is None else User(self.user).configurable()
         if not run.consumed:
             address = {key: getattr(self, key) for key in ("checkpoint_id", "checkpoint_ns", "checkpoint_map")}
             configurable.update({key: value for key, value in address.items() if value})
         config: Any = {**self.config, "configurable": configurable}
         config["metadata"] = {**clients_keys({**self.config.get("metadata", {}), **self.metadata}), **names}
         return config  # type: ignore[no-any-return]
-
-    def graph_context(self, declared: Collection[str] | None) -> Any:
-        """`declared` is the keys of the graph's context schema, if it has one."""
-        if not isinstance(self.context, dict | None):
-            return self.context
-        context = {**self.config.get("configurable", {}), **(self.context or {})}
-        return {key: value for key, value in context.items() if declared is None or key in declared} or None
 
 
 _DEFAULTS = msgspec.structs.astuple(RunRequest())

@@ -13,10 +13,10 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
 from stepwell.runs import lifecycle, queries, snapshots, wire
-from stepwell.runs.access import Caller
+from stepwell.runs.access import SERVER, Caller
 from stepwell.runs.admission import Admission
 from stepwell.runs.assistants import Assistants
-from stepwell.runs.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy
+from stepwell.runs.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy, Unusable
 from stepwell.runs.feed import with_interrupts
 from stepwell.runs.hub import Watcher
 from stepwell.runs.labels import Labels
@@ -196,16 +196,20 @@ class Runs:
         request.user = caller.user and dict(caller.user)
         if caller.headers:
             request.config["configurable"] = {**request.config.get("configurable", {}), **caller.headers}
-        thread_labels, stamp = await caller.permit_run(thread_id, run_id, assistant_id, request)
+        creates = order.create_thread or not order.thread_id
+        self._services.check_metadata(request.metadata)
+        thread_labels, stamp = await caller.permit_run(thread_id, run_id, assistant_id, request, creates=creates)
         assistant_labels: Labels = frozenset()
         if assistant_id not in self._everyones:
             assistant_labels = await caller.permit("assistants", "read", {"assistant_id": uuid.UUID(assistant_id)})
-        self._services.check_metadata(request.metadata)
         if request.webhook is not None:
             check_webhook(self._services.project, request.webhook)
         if request.checkpoint_id:
             visible(await self._database.read(queries.thread, thread_id), thread_id, thread_labels)
-            await self._states.require(thread_id, Place(request.checkpoint_ns, request.checkpoint_id))
+            place = Place(request.checkpoint_ns, request.checkpoint_id)
+            await self._states.require(thread_id, place)
+            if place.ns and request.resumes:
+                await self._states.require_latest(thread_id, place)
         return Admission(
             thread_id=thread_id,
             stateless=order.thread_id is None,
@@ -216,7 +220,7 @@ class Runs:
             continues=order.continues,
             thread_labels=thread_labels,
             assistant_labels=assistant_labels,
-            new_thread=await self._new_thread(caller, order, thread_id, stamp),
+            new_thread=await self._new_thread(caller, order, thread_id, stamp) if creates else None,
             idempotency=idempotency,
             alongside=order.alongside,
             graph_ids=self._default_ids.keys(),
@@ -232,15 +236,13 @@ class Runs:
             return known
         return self._services.assistant_id(order.assistant)
 
-    async def _new_thread(self, caller: Caller, order: Order, thread_id: str, stamp: Json) -> Thread | Refusal | None:
-        if order.thread_id and not order.create_thread:
-            return None
+    async def _new_thread(self, caller: Caller, order: Order, thread_id: str, stamp: Json) -> Thread | Refusal:
         try:
             draft = await self._threads.draft(caller, thread_id, dict(stamp))
         except Forbidden as refusal:
-            if not order.thread_id:
-                raise
-            return refusal
+            if order.thread_id or order.keep_thread:
+                return refusal
+            draft = await self._threads.draft(SERVER, thread_id, stamp)  # It lasts only as long as the run.
         draft.temporary = not (order.thread_id or order.keep_thread)
         return draft
 
@@ -272,9 +274,12 @@ class Runs:
         config = snapshots.config_of(thread, caller, "", run.checkpoint_id if moved_on else None)
         if moved_on and not await self._services.saver.aget_tuple(config):
             config = snapshots.config_of(thread, caller)  # Its checkpoint was pruned.
-        async with self._services.open_graph(run.graph_id, "threads.read", config, user=caller.user) as graph:
-            state = await graph.aget_state(config)
-            output = snapshots.output_of(graph, state.values)
+        try:
+            async with self._services.use_graph(run.graph_id, "threads.read", config, user=caller.user) as graph:
+                output = snapshots.output_of(graph, (await graph.aget_state(config)).values)
+        except (NotFound, Unusable):
+            saved = await self._services.saver.aget_tuple(config)
+            output = snapshots.raw_values(saved) if saved else {}
         asked = [interrupt for task in (run.interrupts or {}).values() for interrupt in task]
         return with_interrupts(wire.dumps(output), wire.dumps(asked) if asked else None)
 

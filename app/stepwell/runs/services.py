@@ -1,23 +1,26 @@
 """The parts that every operation on threads and runs shares."""
 
 import uuid
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
 from stepwell.checkpoint.sql import SqlSaver
-from stepwell.db import Database
+from stepwell.db import Database, DatabaseError
 from stepwell.registry.factories import Purpose
 from stepwell.registry.graphs import Registry
 from stepwell.registry.project import Project
 from stepwell.registry.protocol import Graph
+from stepwell.registry.secrets import Redactor
 from stepwell.runs import wire
-from stepwell.runs.errors import Invalid, NotFound
+from stepwell.runs.errors import Invalid, NotFound, Refusal, Unusable
 from stepwell.runs.hub import Hub
 from stepwell.runs.ledger import Ledger
 from stepwell.runs.records import Json
+from stepwell.runs.request import RunRequest
 from stepwell.runs.showing import ShowingSaver
 from stepwell.settings import Settings
 from stepwell.store.base import BaseStore
@@ -40,7 +43,7 @@ class Services:
     secret_keys: frozenset[str] = field(init=False)
     default_assistants: dict[str, str] = field(init=False)
     """Each graph's own assistant's id, by graph id."""
-    _context_keys: dict[str, frozenset[str] | None] = field(default_factory=dict)
+    _context_schemas: dict[str, Json | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.saver = ShowingSaver(self.database)
@@ -63,9 +66,23 @@ class Services:
         saver = saver or self.saver
         return self.registry.open(graph_id, saver=saver, store=self.store, config=config, purpose=purpose, **factory)
 
-    def check_metadata(self, metadata: Json) -> None:
+    @asynccontextmanager
+    async def use_graph(
+        self, graph_id: str, purpose: Purpose, config: RunnableConfig, saver: SqlSaver | None = None, **factory: Any
+    ) -> AsyncIterator[Graph]:
+        """For a request, outside any run: a failure of the project's own code is `Unusable`."""
+        try:
+            async with self.open_graph(graph_id, purpose, config, saver, **factory) as graph:
+                yield graph
+        except (DatabaseError, Refusal):
+            raise
+        except Exception as error:
+            message = "{error}: {message}".format_map(wire.describe(error))
+            raise Unusable(Redactor([config], self.secret_keys).text(message)) from error
+
+    def check_metadata(self, metadata: Json | None, name: str = "metadata") -> None:
         if metadata and len(wire.dumps(metadata)) > (limit := self.settings.max_metadata_bytes):
-            raise Invalid(f"metadata is larger than {limit} bytes, the limit (max_metadata_bytes)")
+            raise Invalid(f"{name} is larger than {limit} bytes, the limit (max_metadata_bytes)")
 
     def default_limit(self, graph: Graph) -> tuple[int, str] | None:
         """The step limit of a run that names none, and its source. LangGraph's engine has a default of its own."""
@@ -76,11 +93,18 @@ class Services:
             return limits.default, "the server's default"
         return None
 
-    def context_keys(self, graph_id: str, graph: Graph) -> frozenset[str] | None:
-        if graph_id not in self._context_keys or self.registry.is_factory(graph_id):
-            declared = (schemas_of_context(graph) or {}).get("properties")
-            self._context_keys[graph_id] = frozenset(declared) if declared else None
-        return self._context_keys[graph_id]
+    def context_for(self, graph_id: str, graph: Graph, request: RunRequest) -> Any:
+        """The keys that the graph declares. If it needs none of them, it gets its defaults."""
+        if not isinstance(request.context, dict | None):
+            return request.context
+        if graph_id not in self._context_schemas or self.registry.is_factory(graph_id):
+            self._context_schemas[graph_id] = schemas_of_context(graph)
+        given = {**request.config.get("configurable", {}), **(request.context or {})}
+        schema = self._context_schemas[graph_id]
+        if not schema or "properties" not in schema:
+            return given or None
+        context = {key: value for key, value in given.items() if key in schema["properties"]}
+        return context if context or not schema.get("required") else None
 
 
 def schemas_of_context(graph: Graph) -> dict[str, Any] | None:

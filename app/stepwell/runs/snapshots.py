@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from stepwell.checkpoint.base import CheckpointTuple
+from stepwell.checkpoint.ids import created_at
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.registry.protocol import Graph
 from stepwell.runs import wire
@@ -16,6 +17,8 @@ from stepwell.types import PregelTask, StateSnapshot
 
 ADDRESS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 INTERNAL = ("__", "branch:", "join:")
+TRIGGER = "branch:to:"
+"""How LangGraph's engine marks a pending node."""
 
 
 def address(thread_id: str, checkpoint_ns: str = "", checkpoint_id: str | None = None) -> RunnableConfig:
@@ -31,8 +34,20 @@ def config_of(thread: Thread, caller: Caller, checkpoint_ns: str = "", checkpoin
 
 
 def raw_values(saved: CheckpointTuple) -> Json:
-    """What can be shown of a state whose graph is no longer served."""
+    """What can be shown of a state whose graph is no longer served, or cannot read it."""
     return {key: value for key, value in saved.checkpoint["channel_values"].items() if not key.startswith(INTERNAL)}
+
+
+def raw_snapshot(saved: CheckpointTuple, thread: Thread) -> StateSnapshot:
+    """It has no tasks, which only the graph can describe."""
+    checkpoint: Any = saved.checkpoint
+    waiting = [task[1] for task in checkpoint.get("tasks", ())]
+    waiting += [key.removeprefix(TRIGGER) for key in checkpoint["channel_values"] if key.startswith(TRIGGER)]
+    open_now = thread.interrupts.values() if checkpoint["id"] == thread.checkpoint_id else ()
+    asked: Any = tuple(interrupt for task in open_now for interrupt in task)
+    at = checkpoint.get("ts") or created_at(checkpoint["id"])
+    values = raw_values(saved)
+    return StateSnapshot(values, tuple(waiting), saved.config, saved.metadata, at, saved.parent_config, (), asked)
 
 
 def output_of(graph: Graph, values: Any) -> Any:
@@ -71,7 +86,7 @@ def show(state: StateSnapshot | None) -> Json:
         "next": state.next,
         "tasks": [_show_task(task) for task in state.tasks],
         "interrupts": state.interrupts,
-        "metadata": state.metadata or {},
+        "metadata": {**state.metadata, "thread_id": checkpoint["thread_id"]} if state.metadata and checkpoint else {},
         "created_at": state.created_at,
         "checkpoint": checkpoint,
         "parent_checkpoint": parent,

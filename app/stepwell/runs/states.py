@@ -1,5 +1,6 @@
 """What a client can do with a thread's state: read it, read its history, and edit it."""
 
+import logging
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -8,13 +9,12 @@ from typing import NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
+from stepwell.checkpoint.base import CheckpointTuple
 from stepwell.checkpoint.rows import Row
-from stepwell.db import DatabaseError
-from stepwell.errors import UnknownCheckpointError
 from stepwell.registry.protocol import Graph
 from stepwell.runs import lifecycle, snapshots
 from stepwell.runs.access import Caller
-from stepwell.runs.errors import Conflict, NotFound, Unusable
+from stepwell.runs.errors import Conflict, NotFound, Refusal, StaleAnswer, Unusable
 from stepwell.runs.feed import record_edit
 from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Standing
@@ -24,6 +24,7 @@ from stepwell.runs.services import Services
 from stepwell.runs.threads import Threads, graph_of, visible
 from stepwell.types import StateSnapshot, StateUpdate
 
+log = logging.getLogger(__name__)
 EDIT_TRIES = 10
 
 
@@ -52,12 +53,9 @@ class States:
         try:
             async with self._open(caller, thread, config) as graph:
                 state = await graph.aget_state(config, subgraphs=subgraphs)
-        except (UnknownCheckpointError, Unusable):
-            raise NotFound("Checkpoint", place.checkpoint_id or "") from None
-        except ValueError:
-            if place.ns:
-                raise NotFound("Subgraph", place.ns) from None
-            raise
+        except (NotFound, Unusable) as problem:
+            saved = await self._services.saver.aget_tuple(config)
+            [state] = _as_stored([saved] if saved else [], thread, place, problem)
         if place.checkpoint_id and state.metadata is None:
             raise NotFound("Checkpoint", place.checkpoint_id)
         return state
@@ -70,19 +68,24 @@ class States:
             return []
         config = snapshots.config_of(thread, caller, *place)
         cursor = snapshots.address(thread_id, place.ns, before) if before else None
+        # It is shown in each state's metadata, and stored in none.
+        wanted = {key: value for key, value in (metadata or {}).items() if (key, value) != ("thread_id", thread_id)}
+        options: Json = {"filter": wanted or None, "before": cursor, "limit": limit}
         try:
             async with self._open(caller, thread, config) as graph:
-                return [s async for s in graph.aget_state_history(config, filter=metadata, before=cursor, limit=limit)]
-        except UnknownCheckpointError:
-            raise NotFound("Checkpoint", place.checkpoint_id or "") from None
-        except ValueError:
-            if place.ns:
-                raise NotFound("Subgraph", place.ns) from None
-            raise
+                return [state async for state in graph.aget_state_history(config, **options)]
+        except (NotFound, Unusable) as problem:
+            found = [saved async for saved in self._services.saver.alist(config, **options)]
+            return _as_stored(found, thread, place, problem) if found or any(place) else []
 
     async def require(self, thread_id: str, place: Place) -> None:
         if place.checkpoint_id and not await self._services.saver.aget_tuple(snapshots.address(thread_id, *place)):
             raise NotFound("Checkpoint", place.checkpoint_id)
+
+    async def require_latest(self, thread_id: str, place: Place) -> None:
+        latest = await self._services.saver.aget_tuple(snapshots.address(thread_id, place.ns))
+        if latest is None or latest.checkpoint["id"] != place.checkpoint_id:
+            raise StaleAnswer.naming(place.checkpoint_id)
 
     async def update(self, caller: Caller, thread_id: str, place: Place, update: StateUpdate) -> RunnableConfig:
         """Reducers are users' code and may be slow, so they run outside the lock, and again if the thread moved."""
@@ -108,7 +111,7 @@ class States:
         return await self._threads.create(caller, draft, fresh=False, reuse=reuse, rows=rows)
 
     def _open(self, caller: Caller, thread: Thread, config: RunnableConfig) -> AbstractAsyncContextManager[Graph]:
-        return self._services.open_graph(graph_of(thread), "threads.read", config, user=caller.user)
+        return self._services.use_graph(graph_of(thread), "threads.read", config, user=caller.user)
 
     async def _edit(
         self,
@@ -118,16 +121,19 @@ class States:
         apply: Callable[[Graph, RunnableConfig], Awaitable[RunnableConfig]],
     ) -> _Edit:
         config, saver = snapshots.config_of(thread, caller, *place), DraftSaver(self._services)
-        async with self._services.open_graph(
+        async with self._services.use_graph(
             graph_of(thread), "threads.update", config, saver, user=caller.user
         ) as graph:
-            try:
-                written = await apply(graph, config)
-            except DatabaseError:
-                raise
-            except Exception as error:
-                raise Unusable(f"{type(error).__name__}: {error}") from error
+            written = await apply(graph, config)
             return _Edit(written, saver.rows, await snapshots.standing(graph, thread.id))
+
+
+def _as_stored(found: list[CheckpointTuple], thread: Thread, place: Place, problem: Refusal) -> list[StateSnapshot]:
+    """Whatever has become of its graph, a thread's data can be read."""
+    if not found:
+        raise NotFound("Checkpoint", place.checkpoint_id) if place.checkpoint_id else NotFound("Subgraph", place.ns)
+    log.warning("Thread %s is shown as stored, because its graph cannot read it: %s", thread.id, problem)
+    return [snapshots.raw_snapshot(saved, thread) for saved in found]
 
 
 @dataclass(frozen=True, slots=True)

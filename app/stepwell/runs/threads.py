@@ -37,7 +37,9 @@ class Threads:
 
     async def find(self, caller: Caller, thread_id: str, action: str = "read", *, hidden: bool = False) -> Thread:
         """`hidden` lets the thread of a finished stateless run be found, for the sake of that run."""
-        required = await caller.permit("threads", action, {"thread_id": uuid.UUID(thread_id)})
+        required = await caller.permit("threads", "read", {"thread_id": uuid.UUID(thread_id)})
+        if action != "read":  # As well, or a project with no handler for this action would open it to everyone.
+            required |= await caller.permit("threads", action, {"thread_id": uuid.UUID(thread_id), "metadata": {}})
         return visible(await self._database.read(queries.thread, thread_id), thread_id, required, hidden=hidden)
 
     async def draft(self, caller: Caller, thread_id: str, metadata: Json, ttl: Ttl | None = None) -> Thread:
@@ -142,7 +144,7 @@ class Threads:
         return found[offset:]
 
     async def count(self, caller: Caller, query: Json) -> int:
-        wanted = await self._filter(caller, query)
+        wanted = await self._filter(caller, {**query, "limit": 0, "offset": 0})
         if not query["values"]:
             return await self._database.read(queries.count_threads, wanted)
         return sum([1 async for _ in self._holding(caller, wanted, query["values"], "created_at", "asc")])
@@ -169,6 +171,7 @@ class Threads:
 
     async def _filter(self, caller: Caller, query: Json) -> ThreadFilter:
         self._services.check_metadata(query["metadata"])
+        self._services.check_metadata(query["values"], "values")
         required = await caller.permit("threads", "search", query)
         return ThreadFilter(
             required | labels.containing("thread", query["metadata"]), query.get("ids"), query["status"]

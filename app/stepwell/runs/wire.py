@@ -6,7 +6,7 @@ import json
 import math
 from collections import deque
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import date, time, timedelta
 from typing import Any
 
 import orjson
@@ -60,7 +60,7 @@ def _simplify(value: Any) -> Any:
         extra = getattr(value, "__pydantic_extra__", None)
         return {**vars(value), **extra} if extra else vars(value)
     if isinstance(value, BaseModel):
-        return value.root if isinstance(value, RootModel) else value.model_dump()
+        return value.root if isinstance(value, RootModel) else _dump(value)
     if isinstance(value, Interrupt) or type(value).__qualname__ == "Interrupt":
         schema = getattr(value, "response_schema", None)
         return {"id": value.id, "value": value.value, **({} if schema is None else {"response_schema": schema})}
@@ -72,6 +72,8 @@ def _simplify(value: Any) -> Any:
         return list(value)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
+    if isinstance(value, date | time):
+        return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, BaseException):
@@ -86,5 +88,16 @@ def _simplify(value: Any) -> Any:
         return None
 
 
+def _dump(model: BaseModel) -> Any:
+    try:
+        return model.model_dump(warnings=False)
+    except Exception:  # A faulty serializer must not hide the whole thread. It may have been meant to mask a field.
+        return None
+
+
 def describe(error: BaseException) -> dict[str, str]:
-    return {"error": type(error).__name__, "message": str(error)}
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return {"error": type(error).__name__, "message": message}

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from stepwell.config import is_secret
+from stepwell.registry.secrets import without_secrets
 from stepwell.runs.records import Json
-from stepwell.runs.secrets import without_secrets
 
 HOLDERS = ("config", "context")
 

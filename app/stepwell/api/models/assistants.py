@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from stepwell.api.models.common import Body, Config, Id, Name, Object, Paging, Sorted
+from stepwell.api.models.common import Body, Config, Id, Many, Name, Object, Paging, Sorted
 from stepwell.runs.records import Json
 from stepwell.runs.request import clean_config
 
@@ -53,7 +53,7 @@ class AssistantCount(Body):
 
 class AssistantSearch(AssistantCount, Sorted):
     sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
-    select: list[AssistantField] | None = None
+    select: Many[AssistantField] | None = None
 
 
 class VersionSearch(Paging):

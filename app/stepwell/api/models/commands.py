@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, Field, StrictInt, model_validator
 from typing_extensions import TypedDict
 
-from stepwell.api.models.common import Body, Command, Object
+from stepwell.api.models.common import Body, Command, Many, Object
 from stepwell.api.models.runs import RunCreate, RunStart
 from stepwell.engine.host import Namespace
 from stepwell.runs.request import Strategy
@@ -44,9 +44,9 @@ class Answer(Body):
 class Respond(RunStart):
     nullable = ("response",)
 
-    responses: list[Answer] = Field(min_length=1)
+    responses: Many[Answer] = Field(min_length=1)
     update: Any = None
-    goto: str | Command.Send | list[str | Command.Send] | None = None
+    goto: str | Command.Send | Many[str | Command.Send] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -61,8 +61,8 @@ class Respond(RunStart):
 
 
 class Subscription(Body):
-    channels: list[Annotated[str, Field(pattern=CHANNEL)]] = Field(min_length=1, max_length=100)
-    namespaces: list[list[str]] = Field(
+    channels: Many[Annotated[str, Field(pattern=CHANNEL)]] = Field(min_length=1, max_length=100)
+    namespaces: Many[Many[str]] = Field(
         default_factory=list, max_length=1000, description="Prefixes. A segment without `:` matches any task id."
     )
     depth: int | None = Field(None, ge=0, description="The most levels below a prefix.")

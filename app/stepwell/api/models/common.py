@@ -1,11 +1,12 @@
 """Field types that several bodies share."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 
+T = TypeVar("T")
 CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -27,6 +28,8 @@ Id = Annotated[str, AfterValidator(_uuid), WithJsonSchema({"type": "string", "fo
 Name = Annotated[str, Field(max_length=2000), AfterValidator(_storable)]
 """Text that is stored in a column of its own."""
 Object = dict[str, Any]
+Many = Annotated[list[T], Field(fail_fast=True)]
+"""Describing each of a million bad items would take seconds and gigabytes."""
 Offset = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Limit = Annotated[int, Field(ge=1)]
 
@@ -59,7 +62,7 @@ class Checkpoint(Body):
 
     checkpoint_ns: Name = ""
     checkpoint_id: Id | None = None
-    checkpoint_map: dict[Name, Id] | None = None
+    checkpoint_map: Annotated[dict[Name, Id], Field(fail_fast=True)] | None = None
 
 
 class Config(Body):
@@ -67,7 +70,7 @@ class Config(Body):
 
     configurable: Object = Field(default_factory=dict)
     recursion_limit: Annotated[Any, WithJsonSchema({"type": "integer", "minimum": 1})] = None
-    tags: list[str] | None = None
+    tags: Many[str] | None = None
     metadata: Object | None = None
     run_name: str | None = None
     max_concurrency: Limit | None = None
@@ -85,7 +88,7 @@ class Command(Body):
 
     resume: Any = None
     update: Any = None
-    goto: str | Send | list[str | Send] | None = None
+    goto: str | Send | Many[str | Send] | None = None
 
     def given(self) -> Object | None:
         """Clients fill the fields that they do not use with null, so a null `resume` is an answer only when alone."""

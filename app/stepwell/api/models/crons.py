@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from stepwell.api.models.common import Body, Id, Object, Sorted
+from stepwell.api.models.common import Body, Id, Many, Object, Sorted
 from stepwell.api.models.runs import RunOptions
 from stepwell.runs.crons import RENAMED, TIMING
 from stepwell.runs.records import Json
@@ -82,7 +82,7 @@ class CronSearch(CronCount, Sorted):
     sort_by: Literal[
         "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
     ] = "created_at"
-    select: list[CronField] | None = None
+    select: Many[CronField] | None = None
 
 
 class Cron(TypedDict, total=False):

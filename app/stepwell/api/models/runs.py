@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, WithJsonSchema, model_validator
 from typing_extensions import TypedDict
 
-from stepwell.api.models.common import Body, Checkpoint, Command, Config, Id, Name, Object
+from stepwell.api.models.common import Body, Checkpoint, Command, Config, Id, Many, Name, Object
 from stepwell.runs.records import RunStatus
 from stepwell.runs.request import RunRequest, Strategy, clean_config
 from stepwell.runs.runs import Order
@@ -15,7 +15,8 @@ from stepwell.types import Durability
 StreamMode = Literal[
     "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "events", "tools"
 ]
-Breakpoints = Literal["*"] | list[str] | None
+Breakpoints = Literal["*"] | Many[str] | None
+InterruptId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 TEN_YEARS = 10 * 365 * 24 * 3600
 
 
@@ -30,7 +31,7 @@ class RunOptions(Body):
     )
     interrupt_before: Breakpoints = None
     interrupt_after: Breakpoints = None
-    stream_mode: StreamMode | list[StreamMode] = "values"
+    stream_mode: StreamMode | Many[StreamMode] = "values"
     stream_subgraphs: bool = False
     stream_resumable: bool = Field(False, description="Every stream can be resumed; this keeps a stateless one too.")
     multitask_strategy: Strategy = "enqueue"
@@ -102,7 +103,7 @@ class Resume(RunStart):
 
     assistant_id: str | None = Field(None, description="By default, the thread's last.")
     value: Any = Field(None, description="The answer to the one open interrupt.")
-    answers: dict[Annotated[str, Field(pattern="^[0-9a-f]{32}$")], Any] | None = Field(None, min_length=1)
+    answers: Annotated[dict[InterruptId, Any], Field(fail_fast=True)] | None = Field(None, min_length=1)
     update: Any = None
 
     @model_validator(mode="before")
@@ -128,7 +129,7 @@ class Resume(RunStart):
 
 class CancelMany(Body):
     thread_id: Id | None = None
-    run_ids: list[Id] = Field(default_factory=list)
+    run_ids: Many[Id] = Field(default_factory=list)
     status: Literal["pending", "running", "all"] | None = None
 
     @model_validator(mode="after")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 from typing_extensions import TypedDict
 
-from stepwell.api.models.common import Body, Checkpoint, Command, Id, Limit, Object, Sorted
+from stepwell.api.models.common import Body, Checkpoint, Command, Id, Limit, Many, Object, Sorted
 from stepwell.runs import threads
 from stepwell.runs.records import ThreadStatus, TtlStrategy
 from stepwell.runs.request import to_command
@@ -44,13 +44,13 @@ class Update(Body):
 
 
 class Superstep(Body):
-    updates: list[Update] = Field(min_length=1)
+    updates: Many[Update] = Field(min_length=1)
 
 
 class ThreadCreate(ThreadPatch):
     thread_id: Id | None = None
     if_exists: Literal["raise", "do_nothing"] = "raise"
-    supersteps: list[Superstep] | None = None
+    supersteps: Many[Superstep] | None = None
 
 
 class ThreadCount(Body):
@@ -60,14 +60,16 @@ class ThreadCount(Body):
 
 
 class ThreadSearch(ThreadCount, Sorted):
-    ids: list[Id] | None = None
+    ids: Many[Id] | None = None
     sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "created_at"
-    select: list[ThreadField] | None = None
-    extract: dict[str, str] | None = Field(None, max_length=10, examples=[{"last": "values.messages[-1].content"}])
+    select: Many[ThreadField] | None = None
+    extract: Annotated[dict[str, str], Field(fail_fast=True)] | None = Field(
+        None, max_length=10, examples=[{"last": "values.messages[-1].content"}]
+    )
 
 
 class ThreadPrune(Body):
-    thread_ids: list[Id]
+    thread_ids: Many[Id]
     strategy: TtlStrategy = "delete"
 
 

@@ -67,7 +67,6 @@ async def create_stateless_run(call: Call, body: models.RunCreate) -> Response:
 @routes.post("/runs/batch", response_model=list[models.Run])
 async def create_runs(call: Call, bodies: list[models.RunCreate]) -> Response:
     """Every body is checked before any run is created."""
-    call.batch(bodies)
     orders = [_order(call, None, body) for body in bodies]
     for index, order in enumerate(orders):
         order.idempotency_key = order.idempotency_key and f"{order.idempotency_key}\n{index}"
