@@ -104,6 +104,7 @@ def fill(url, template):
     copy("labels", "owner_id", 100_000, owner_id=thread)
     copy("checkpoints", "thread_id", 100_000, thread_id=thread)
     copy("runs", "thread_id", 1_000_000, id=new_id("'r' || n"), thread_id=thread, number="n / 100000 + 1")
+    copy("run_requests", "thread_id", 1_000_000, thread_id=thread, number="n / 100000 + 1")
     query(url, "ANALYZE")
 
 

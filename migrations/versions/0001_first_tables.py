@@ -149,6 +149,14 @@ def tables():
         ],
     )
     yield (
+        "stepwell_run_requests",
+        [
+            Column("thread_id", Key, primary_key=True),
+            Column("number", Integer, primary_key=True),
+            required("data", LargeBinary),
+        ],
+    )
+    yield (
         "stepwell_runs",
         [
             Column("id", Key, primary_key=True),
@@ -174,7 +182,6 @@ def tables():
             Column("error", LargeBinary),
             Column("interrupts", LargeBinary),
             required("has_webhook", Boolean),
-            required("request", LargeBinary),
             Column("secrets", LargeBinary),
             Column("idempotency_key", LargeBinary),
             Column("fingerprint", LargeBinary),

@@ -155,12 +155,11 @@ class Backlog:
         """All the rows, so that no event is stored before the checkpoint that it refers to."""
         with self._lock:
             rows, self._rows, self._row_bytes = self._rows, [], 0
-            batches = self._spool.pop(SAVE_BYTES)
-            if self._events and not self._spool:
-                batches.append(events.pack(self._events))
-                self._events, self._event_bytes = [], 0
+            spooled, latest = self._spool.pop(SAVE_BYTES), list[Event]()
+            if not self._spool:
+                latest, self._events, self._event_bytes = self._events, [], 0
         self._saves += 1
-        return Progress(self._saves, rows, batches)
+        return Progress(self._saves, rows, spooled, latest)
 
 
 class _Spool:

@@ -17,7 +17,7 @@ from stepwell.errors import GraphDrained
 from stepwell.registry.events import run_graph
 from stepwell.registry.factories import Purpose
 from stepwell.registry.protocol import Graph
-from stepwell.runs import events, lifecycle, snapshots, wire
+from stepwell.runs import lifecycle, snapshots, wire
 from stepwell.runs.access import User
 from stepwell.runs.backlog import Backlog
 from stepwell.runs.errors import Fenced
@@ -178,11 +178,11 @@ class Execution:
             attempt = self.run.copy()
             if ending.standing is None or attempt.cancel or self._lost:
                 ending = await self._settle(ending, rest, attempt.cancel)
-                rest = Progress(rest.number + 1, (), ())
+                rest = Progress(rest.number + 1)
             closing = self.feed.end(ending)
             if self._lost:  # The events that could not be saved must not look like a gap.
                 closing[0].after = self._last_stored
-            last = replace(rest, batches=[*rest.batches, events.pack(closing)])
+            last = replace(rest, latest=[*rest.latest, *closing])
             try:
                 late = await self._commit(partial(lifecycle.finish, attempt=attempt, progress=last, ending=ending))
             except Exception as error:
@@ -220,14 +220,14 @@ class Execution:
                 return Ending(status, None, error)
 
     async def _save(self, progress: Progress) -> None:
-        if self._lost or not (progress.rows or progress.batches):
+        if self._lost or not (progress.rows or progress.last_event):
             return
         try:
             await self._commit(partial(lifecycle.save, attempt=self.run, progress=progress), progress.size)
         except Exception as error:
             self.abandon(error)
         else:
-            self._last_stored = progress.batches[-1].last if progress.batches else self._last_stored
+            self._last_stored = progress.last_event or self._last_stored
 
     async def _commit(self, change: Callable[[Page], T], size: int = 0) -> T:
         """An accepted run outlasts any outage."""

@@ -11,7 +11,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import Connection, bindparam, delete, insert, null, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, null, select, tuple_, update
 from sqlalchemy.exc import IntegrityError
 
 from stepwell.checkpoint import queries as checkpoints
@@ -20,7 +20,7 @@ from stepwell.db import Batcher, Database
 from stepwell.db.dialect import among
 from stepwell.db.prepared import Prepared, Write, run_together
 from stepwell.db.schema.assistants import assistants
-from stepwell.db.schema.runs import UNFINISHED, events, runs, threads
+from stepwell.db.schema.runs import UNFINISHED, events, requests, runs, threads
 from stepwell.runs import labels
 from stepwell.runs.dispatch import Dispatcher, Job
 from stepwell.runs.errors import Refusal
@@ -48,9 +48,15 @@ _INSERT_THREAD, _INSERT_RUN, _INSERT_EVENTS = (Prepared(insert(table)) for table
 _UPDATE_THREAD = Prepared(update(threads).where(threads.c.id == bindparam("key")))
 _UPDATE_RUN = Prepared(update(runs).where(runs.c.id == bindparam("key")))
 _FINISH_RUN = Prepared(update(runs).where(runs.c.id == bindparam("key")).values(secrets=null()))
-_DELETE_RUNS = Prepared(delete(runs).where(among(runs.c.id, "ids")))
+_INSERT_REQUEST = Prepared(insert(requests))
+_NUMBERS = select(runs.c.thread_id, runs.c.number).where(among(runs.c.id, "ids"))
+_DELETE_RUNS = [
+    Prepared(delete(requests).where(tuple_(requests.c.thread_id, requests.c.number).in_(_NUMBERS))),
+    Prepared(delete(runs).where(among(runs.c.id, "ids"))),
+]
 _DELETE_THREADS = [
-    Prepared(delete(key.table).where(among(key, "ids"))) for key in (events.c.thread_id, runs.c.thread_id, threads.c.id)
+    Prepared(delete(key.table).where(among(key, "ids")))
+    for key in (events.c.thread_id, requests.c.thread_id, runs.c.thread_id, threads.c.id)
 ]
 
 
@@ -170,7 +176,8 @@ class _Book:
             for statement, batch in writes:
                 statement.run(self._connection, batch)
         if erased := [run_id for page in pages for run_id in page.erased_runs]:
-            _DELETE_RUNS.run(self._connection, [{"ids": erased}])
+            for statement in _DELETE_RUNS:
+                statement.run(self._connection, [{"ids": erased}])
         for page in pages:
             for extra in page.extras:
                 extra(self._connection)
@@ -196,12 +203,14 @@ class _Book:
         new: list[Json] = []
         changed: list[Json] = []
         finished: list[Json] = []
+        asked: list[Json] = []
         fixed = RUN_FIELDS.index("updated_at")
         for page in pages:
             for run in page.runs:
                 values = run_values(run)
                 if payload := page.payloads.get(run.id):
                     new.append(dict(zip(RUN_FIELDS, values, strict=True), **payload))
+                    asked.append({"thread_id": page.id, "number": run.number, "data": new[-1].pop("request")})
                     if run.finished:
                         new[-1]["secrets"] = None
                 elif self._runs[run.id] != values:
@@ -209,4 +218,4 @@ class _Book:
                     (finished if run.finished else changed).append(row)
         # In this order no thread has two running runs, even for a moment.
         changed.sort(key=lambda row: row["status"] == "running")
-        return [(_FINISH_RUN, finished), (_UPDATE_RUN, changed), (_INSERT_RUN, new)]
+        return [(_FINISH_RUN, finished), (_UPDATE_RUN, changed), (_INSERT_RUN, new), (_INSERT_REQUEST, asked)]

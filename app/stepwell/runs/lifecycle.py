@@ -37,12 +37,21 @@ class Claim(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Progress:
     number: int
-    rows: Sequence[Row]
-    batches: Sequence[events.Batch]
+    rows: Sequence[Row] = ()
+    spooled: Sequence[events.Batch] = ()
+    latest: Sequence[events.Event] = ()
+    """The events after those that were spooled. Left unpacked, so that a run's last events can share their row."""
 
     @property
     def size(self) -> int:
-        return sum(len(part.data) for part in (*self.rows, *self.batches))
+        return sum(len(part.data) for parts in (self.rows, self.spooled, self.latest) for part in parts)
+
+    @property
+    def last_event(self) -> int | None:
+        return self.latest[-1].seq if self.latest else self.spooled[-1].last if self.spooled else None
+
+    def batches(self) -> Sequence[events.Batch]:
+        return [*self.spooled, events.pack(self.latest)] if self.latest else self.spooled
 
 
 class Standing(NamedTuple):
@@ -97,7 +106,7 @@ def save(page: Page, attempt: Run, progress: Progress) -> None:
         run.first_checkpoint_id = run.first_checkpoint_id or roots[0]
         run.crashes = 0
         thread.checkpoint_id = roots[-1]
-    for batch in progress.batches:
+    for batch in progress.batches():
         page.events.append({"thread_id": page.id, "run_id": run.id, "created_at": page.at, **batch._asdict()})
         thread.last_event = run.last_event = batch.last
 

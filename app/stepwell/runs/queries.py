@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
 
 from stepwell.checkpoint import queries as checkpoints
 from stepwell.db.prepared import Prepared
-from stepwell.db.schema.runs import events, runs, threads
+from stepwell.db.schema.runs import OF_RUN, events, requests, runs, threads
 from stepwell.runs import labels, payload
 from stepwell.runs.labels import Labels
 from stepwell.runs.ledger import RUN_COLUMNS
@@ -17,8 +17,7 @@ from stepwell.runs.request import RunRequest
 SortOrder = Literal["asc", "desc"]
 _THREAD = Prepared(select(threads).where(threads.c.id == bindparam("id")))
 _RUN = Prepared(select(*RUN_COLUMNS).where(runs.c.id == bindparam("id")))
-_RUNS = select(*RUN_COLUMNS, runs.c.request)
-_REQUEST = Prepared(select(runs.c.request, runs.c.secrets).where(runs.c.id == bindparam("id")))
+_RUNS = select(*RUN_COLUMNS, requests.c.data).where(OF_RUN)
 _RUN_AND_REQUEST = Prepared(_RUNS.where(runs.c.id == bindparam("id")))
 _BY_KEY = select(runs.c.id, runs.c.fingerprint).where(runs.c.idempotency_key == bindparam("key"))
 _VISIBLE = or_(~threads.c.temporary, threads.c.status == "busy")
@@ -61,7 +60,7 @@ def count_threads(connection: Connection, wanted: ThreadFilter) -> int:
 
 def stored_bytes(connection: Connection, thread_id: str) -> dict[str, int]:
     sizes = {"checkpoint_bytes": checkpoints.stored_bytes(connection, thread_id)}
-    for name, data in (("run_bytes", runs.c.request), ("event_bytes", events.c.data)):
+    for name, data in (("run_bytes", requests.c.data), ("event_bytes", events.c.data)):
         total = select(func.sum(func.length(data))).where(data.table.c.thread_id == thread_id)
         sizes[name] = connection.scalar(total) or 0
     return {**sizes, "total_bytes": sum(sizes.values())}
@@ -79,11 +78,6 @@ def run(connection: Connection, run_id: str) -> Run | None:
 def run_and_request(connection: Connection, run_id: str) -> tuple[Run, RunRequest] | None:
     row = _one(_RUN_AND_REQUEST, connection, run_id)
     return (Run(*row[:-1]), payload.unpack(row[-1])) if row else None
-
-
-def secret_request(connection: Connection, run_id: str) -> RunRequest | None:
-    row = _one(_REQUEST, connection, run_id)
-    return payload.unpack(*row) if row else None
 
 
 def list_runs(

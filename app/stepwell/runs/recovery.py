@@ -145,7 +145,7 @@ class Reconciler:
     async def _give_up(self, run: Run) -> None:
         """Not even its failure could be reported in the usual way."""
         error = {"error": "InternalError", "message": "The server could not execute the run. Its log has the cause."}
-        last, ending = Progress(0, (), ()), Ending("error", None, error)
+        last, ending = Progress(0), Ending("error", None, error)
         with contextlib.suppress(Fenced):
             await self._services.ledger.change(run.thread_id, lambda page: lifecycle.finish(page, run, last, ending))
         self._services.hub.changed_elsewhere([run.thread_id])

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 
 from stepwell.db.dialect import among
 from stepwell.db.prepared import Prepared
-from stepwell.db.schema.runs import runs
+from stepwell.db.schema.runs import OF_RUN, requests, runs
 from stepwell.runs import lifecycle, payload
 from stepwell.runs.admission import Admission, Admitted
 from stepwell.runs.dispatch import Job
@@ -27,7 +27,7 @@ EARLY_SECONDS = 1.0
 """By how much a timer may go off early, since the database's clock is not this process's."""
 TRIAL_RETRY_SECONDS = 0.5
 HAND_ON_SECONDS = 3.0
-_REQUESTS = Prepared(select(runs.c.id, runs.c.request, runs.c.secrets).where(among(runs.c.id, "ids")))
+_REQUESTS = Prepared(select(runs.c.id, requests.c.data, runs.c.secrets).where(OF_RUN, among(runs.c.id, "ids")))
 
 
 @dataclass(slots=True)

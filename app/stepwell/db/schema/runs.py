@@ -1,6 +1,6 @@
 """Threads, their runs, and their event logs. `stepwell.runs.records` explains the columns."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, Text, and_, text
 
 from stepwell.db.schema.base import Key, table
 from stepwell.db.types import Instant, Json
@@ -65,7 +65,6 @@ runs = table(
     Column("error", Json),
     Column("interrupts", Json),
     Column("has_webhook", Boolean, nullable=False),
-    Column("request", LargeBinary, nullable=False),
     Column("secrets", LargeBinary),
     Column("idempotency_key", LargeBinary),
     Column("fingerprint", LargeBinary),
@@ -74,6 +73,15 @@ runs = table(
     _partial("one_running_run_per_thread", "thread_id", where=RUNNING.text, unique=True),
     _partial("runs_by_key", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
 )
+
+# Apart from its run, whose row Postgres copies whole at every update.
+requests = table(
+    "run_requests",
+    Column("thread_id", Key, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("data", LargeBinary, nullable=False),
+)
+OF_RUN = and_(requests.c.thread_id == runs.c.thread_id, requests.c.number == runs.c.number)
 
 events = table(
     "events",
