@@ -55,9 +55,9 @@ def serving(fleet, at_least):
 
 
 def torment(fleet, postgres, rng, faults, seconds, tally):
-    """Every kind of fault happens at least once, however short the time."""
+    """Every kind of fault happens at least once, however short the time. A violation makes this round the last."""
     deadline = time.monotonic() + seconds
-    while not tally[faults[0]] or time.monotonic() < deadline:
+    while not tally[faults[0]] or (time.monotonic() < deadline and not tally["clients let down"]):
         for fault in rng.sample(faults, len(faults)):
             time.sleep(rng.uniform(0.3, 1.2))
             up = serving(fleet, 2)
@@ -77,6 +77,8 @@ async def load(fleet, seed, engines, clients, trouble, tally):
                     await client.rng.choice(habits)(client.rng.choice(engines), home=number % 3)
                 except Violation as violation:
                     violations.append(str(violation))
+                    tally["clients let down"] += 1
+                    return
 
     faults = asyncio.ensure_future(asyncio.to_thread(trouble))
     working = [asyncio.create_task(work(number)) for number in range(clients)]
@@ -111,7 +113,7 @@ def main():
     parser.add_argument("--clients", type=int, default=9)
     with Postgres(durable=True) as postgres, redirect_stdout(sys.stderr):
         violations, tally = chaos(postgres, langgraph=True, **vars(parser.parse_args()))
-    print(*(f"{count:8} {what}" for what, count in sorted(tally.items())), *violations, sep="\n")
+    print(*(f"{count:8} {what}" for what, count in sorted(tally.items())), *violations[:20], sep="\n")
     print(f"{len(violations)} violations")
     sys.exit(bool(violations))
 
