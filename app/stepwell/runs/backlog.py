@@ -8,7 +8,6 @@ import asyncio
 import os
 import tempfile
 import threading
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -44,7 +43,6 @@ class Backlog:
         self._timer: asyncio.TimerHandle | None = None
         self._scheduled = self._closed = False
         self._saving: asyncio.Task[None] | None = None
-        self._turn_ends = time.monotonic() + ROW_DELAY
         self.blocked = False
         """The event loop is waiting for a sync call, so nothing that needs the loop may be waited for."""
         self.heads: dict[str, str] = {}
@@ -71,7 +69,7 @@ class Backlog:
 
     @property
     def due(self) -> bool:
-        return self._every_step or self._row_bytes > ROW_BYTES or time.monotonic() > self._turn_ends
+        return self._every_step or self._row_bytes > ROW_BYTES
 
     def holds(self, ns: str) -> bool:
         return any(row.ns == ns for row in (*self._rows, *self._rows_in_flight))
@@ -86,12 +84,8 @@ class Backlog:
             self.blocked &= not at_home
 
     async def aflush(self) -> None:
-        if self._every_step or self._row_bytes > ROW_BYTES:
+        if self.due:
             await self.store_rows()
-        elif time.monotonic() > self._turn_ends:
-            # Nodes that never wait would otherwise keep the event loop to themselves.
-            await asyncio.sleep(0)
-        self._turn_ends = time.monotonic() + ROW_DELAY
 
     def flush(self) -> None:
         # On the loop's own thread there is no waiting: an async node called a subgraph's sync `invoke`.
@@ -121,6 +115,8 @@ class Backlog:
         while self._spool:
             await self._store(self._take())
         self._spool.close()
+        # Both close a cycle, which would keep the run's whole state in memory until a full garbage collection.
+        del self._store, self._timer
         return self._take()
 
     def _schedule(self, delay: float) -> None:

@@ -22,6 +22,7 @@ from stepwell.runs.access import User
 from stepwell.runs.backlog import Backlog
 from stepwell.runs.errors import Fenced
 from stepwell.runs.feed import Feed, with_interrupts
+from stepwell.runs.hub import Watcher
 from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Claim, Ending, Progress, Standing
 from stepwell.runs.observing import Observer
@@ -168,7 +169,7 @@ class Execution:
 
     def _succeed(self, result: RunResult) -> Ending:
         asked = [interrupt for task in result.interrupts.values() for interrupt in task]
-        if any(watcher.run_id == self.run.id for watcher in self._services.hub.watchers(self.run.thread_id)):
+        if self._waiters():
             self._reply = with_interrupts(wire.dumps(result.output), wire.dumps(asked) if asked else None)
         head = self._backlog.heads.get("", self._thread.checkpoint_id)
         return Ending("success", Standing(head, bool(result.next), wire.plain(result.interrupts) if asked else {}))
@@ -194,10 +195,13 @@ class Execution:
                 break
             self.run.cancel = late
         reply = wire.dumps({"__error__": ending.error}) if ending.error else self._reply
-        for watcher in self._services.hub.watchers(attempt.thread_id):
-            if watcher.run_id == attempt.id:
-                watcher.result = reply
-                watcher.wake(stale=reply is None)
+        for watcher in self._waiters():
+            watcher.result = reply
+            watcher.wake(stale=reply is None)
+
+    def _waiters(self) -> list[Watcher]:
+        watchers = self._services.hub.watchers(self.run.thread_id)
+        return [watcher for watcher in watchers if watcher.run_id == self.run.id and not watcher.wants_events]
 
     async def _settle(self, ending: Ending, rest: Progress, cancel: CancelAction | None) -> Ending:
         """After a run that did not end by itself, only the stored state can say what is left to do."""
