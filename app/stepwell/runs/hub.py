@@ -99,7 +99,7 @@ class Watcher:
     def close(self) -> None:
         self._hub.forget(self)
         # A finished stream's frames linger until a garbage collection, and this with them.
-        self._events.clear()
+        self._live.clear()
         self._saved = []
 
     def __enter__(self) -> Self:
