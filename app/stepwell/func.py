@@ -7,21 +7,23 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, Protocol, TypeVar, get_args, get_origin, overload
 
+from langchain_core.runnables import RunnableConfig
 from typing_extensions import TypedDict
 
 from stepwell.channels import EphemeralValue
-from stepwell.constants import END, START
+from stepwell.constants import CONF, END, START
 from stepwell.engine.action import Action, is_async, name_of
 from stepwell.engine.calls import Calls
+from stepwell.engine.keywords import recognised
 from stepwell.engine.policies import cache_namespace
-from stepwell.engine.pregel import ContextT
 from stepwell.engine.program import Node
 from stepwell.engine.scope import PREVIOUS, running
 from stepwell.engine.state import View
-from stepwell.graph.lowering import retry_policies
+from stepwell.graph.lowering import lower, retry_policies
 from stepwell.graph.node import signature_types
 from stepwell.graph.state import CompiledStateGraph, StateGraph
-from stepwell.types import CachePolicy, Checkpointer, RetryPolicy, TimeoutPolicy
+from stepwell.types import CachePolicy, Checkpointer, RetryPolicy, StateUpdate, TimeoutPolicy
+from stepwell.typing import ContextT
 
 if TYPE_CHECKING:
     from stepwell.cache.base import BaseCache
@@ -120,11 +122,13 @@ def task(
     retry_policy: Retries = None,
     cache_policy: CachePolicy | None = None,
     timeout: Timeout = None,
+    **older: Any,
 ) -> Any:
     """Make calls of a function start at once and return a future.
 
     Results are saved by the position of the call, so a workflow that resumes does not repeat those that finished.
     """
+    retry_policy = retry_policy or recognised(older, ["retry_policy"]).get("retry_policy")
 
     def decorate(function: Callable[..., Any]) -> TaskFunction[..., Any]:
         return TaskFunction(function, name or name_of(function), retry_policy, cache_policy, timeout)
@@ -132,17 +136,39 @@ def task(
     return decorate if function is None else decorate(function)
 
 
-@dataclass
+class _Workflow(CompiledStateGraph[Any, Any, Any, Any]):
+    async def _edit(self, config: RunnableConfig, steps: Sequence[Sequence[StateUpdate]], blocking: bool) -> Any:
+        """An update stands for the function's result."""
+        if not config.get(CONF, {}).get("checkpoint_ns"):
+            (name,) = self.builder.nodes
+            updates = ([StateUpdate(*update) for update in step] for step in steps)
+            steps = [[_as_result(update, name) for update in step] for step in updates]
+        return await super()._edit(config, steps, blocking)
+
+
+def _as_result(update: StateUpdate, name: str) -> StateUpdate:
+    return StateUpdate(_remember(update.values), name, update.task_id) if update.as_node in (None, name) else update
+
+
 class entrypoint(Generic[ContextT]):
     """Turns a function of one argument into a graph. A parameter named `previous` gets the thread's last result."""
 
-    checkpointer: Checkpointer = None
-    store: "BaseStore | None" = None
-    cache: "BaseCache | None" = None
-    context_schema: type[ContextT] | None = None
-    cache_policy: CachePolicy | None = None
-    retry_policy: Retries = None
-    timeout: Timeout = None
+    def __init__(
+        self,
+        checkpointer: Checkpointer = None,
+        store: "BaseStore | None" = None,
+        cache: "BaseCache | None" = None,
+        context_schema: type[ContextT] | None = None,
+        cache_policy: CachePolicy | None = None,
+        retry_policy: Retries = None,
+        timeout: Timeout = None,
+        **older: Any,
+    ) -> None:
+        given = recognised(older, ("context_schema", "retry_policy"))
+        self.checkpointer, self.store, self.cache = checkpointer, store, cache
+        self.context_schema = context_schema or given.get("context_schema")
+        self.retry_policy = retry_policy or given.get("retry_policy")
+        self.cache_policy, self.timeout = cache_policy, timeout
 
     @dataclass(frozen=True, kw_only=True)
     class final(Generic[T, S]):
@@ -161,10 +187,11 @@ class entrypoint(Generic[ContextT]):
         builder.set_node_defaults(retry_policy=self.retry_policy, cache_policy=self.cache_policy, timeout=self.timeout)
         builder.add_node(name, _adapt(function, function, _remember), input_schema=_Memory)
         builder.add_edge(START, name).add_edge(name, END)
-        graph = builder.compile(self.checkpointer, store=self.store, cache=self.cache)
         given, result = View([_INPUT], root=_INPUT), View([_OUTPUT], root=_OUTPUT)
-        graph.program = replace(graph.program, input=given, output=result, shown=result)
-        graph.nodes[name].view = given
+        program = replace(lower(builder), input=given, output=result, shown=result)
+        program.nodes[name].view = given
+        graph = _Workflow(program, checkpointer=self.checkpointer, store=self.store, cache=self.cache)
+        graph.builder = graph.shape = builder
         takes, returns = signature_types(function)
         returns = get_args(returns)[0] if get_origin(returns) is entrypoint.final else returns
         builder.input_schema = takes or Any

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, cast, runtime_checkable
 
-from typing_extensions import TypeVar
-
 from stepwell.config import current_scope
+from stepwell.typing import ContextT
 
 if TYPE_CHECKING:
     from stepwell.store.base import BaseStore
@@ -14,8 +13,6 @@ else:
     BaseStore = Any  # Pydantic resolves these annotations when a tool takes a Runtime.
 
 __all__ = ["BaseUser", "ExecutionInfo", "RunControl", "Runtime", "ServerInfo", "get_runtime"]
-
-ContextT = TypeVar("ContextT", default=None)
 
 
 @runtime_checkable

@@ -173,6 +173,8 @@ def test_omitted_and_managed_keys(invoke):
     assert (seen, list(out)) == ([("h", None, 4)], ["messages"])
 
 
-def test_a_state_schema_must_be_a_typed_dict():
+def test_a_state_schema_lends_only_its_keys(invoke):
+    given = dict.fromkeys(Reading.model_fields, 1)
+    assert invoke(create_agent(model("hi"), state_schema=Reading), ask(**given)).items() >= given.items()
     with pytest.raises(TypeError, match="TypedDict"):
-        create_agent(model(), state_schema=Reading)
+        create_agent(model(), state_schema=list)

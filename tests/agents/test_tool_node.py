@@ -180,6 +180,15 @@ def test_a_command_must_answer_its_call(invoke):
         invoke(ToolNode([silent]), calling(call("silent")))
 
 
+def test_a_hand_off_passes_its_messages_up_unchanged(invoke):
+    answer = {"role": "tool", "content": "over to you", "name": "supervisor", "tool_call_id": "c1"}
+    leave = tool("leave", description="Go.")(lambda: Command(graph=Command.PARENT, update={"messages": [answer]}))
+    assert (
+        invoke(graph_of(graph_of(ToolNode([leave]), name="tools")), calling(call("leave")))["messages"][-1].name
+        == "supervisor"
+    )
+
+
 def test_parallel_hand_offs_all_reach_the_parent(invoke):
     @tool
     def hand_off(job: str) -> Command:

@@ -108,6 +108,8 @@ EXAMPLES = [
         b"\xff",
         bytearray(b"x"),
         {"a": [bytearray(b"x")]},
+        {"text": "x" * 9000, "a": [1, bytearray(b"x")]},
+        [(1,), [bytearray(70_000)]],
         OrderedDict(b=1, a=2),
         Counter("aab"),
         defaultdict(list, a=[]),

@@ -3,10 +3,18 @@ import asyncio
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver as LangGraphsSaver
 
-from stepwell.checkpoint.base import BaseCheckpointSaver
+from stepwell.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    CheckpointTuple,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
 from stepwell.checkpoint.direct import DirectJournal
 from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.types import Command, interrupt
 from tests.checkpoint.support import checkpoint, thread, values_of
+from tests.engine.graphs import T, questions, saved, wire
 
 
 def write_two(journal):
@@ -45,3 +53,30 @@ def test_a_missing_method_is_named():
 
     with pytest.raises(NotImplementedError, match=r"Partial does not implement prune"):
         asyncio.run(Partial().aprune(["t"]))
+
+
+class LatestOnly(BaseCheckpointSaver):
+    """Keeps one checkpoint as bytes, and a task's writes by their position."""
+
+    latest = None
+
+    def put(self, config, checkpoint, metadata, new_versions):
+        self.latest, self.writes = self.serde.dumps_typed([checkpoint, get_checkpoint_metadata(config, metadata)]), {}
+
+    def put_writes(self, config, writes, task_id, task_path=""):
+        for index, (channel, value) in enumerate(writes):
+            self.writes[task_id, WRITES_IDX_MAP.get(channel, index)] = task_id, channel, value
+
+    def get_tuple(self, config):
+        assert get_checkpoint_id(config) is None
+        return self.latest and CheckpointTuple(
+            config, *self.serde.loads_typed(self.latest), None, list(self.writes.values())
+        )
+
+
+def test_a_saver_written_with_the_base_modules_helpers_pauses_and_resumes():
+    graph = saved(wire("^>a ^>b", b=lambda s: {"x": (interrupt(1), interrupt(2))}), LatestOnly())
+    graph.invoke({}, {**T, "metadata": {"owner": "ada"}})
+    assert graph.get_state(T).metadata["owner"] == "ada"
+    assert questions(graph.invoke(Command(resume="one"), T)) == [2]
+    assert graph.invoke(Command(resume="two"), T) == {"log": ["a"], "x": ("one", "two")}

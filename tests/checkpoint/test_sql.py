@@ -167,8 +167,8 @@ def test_async_savers_open_from_a_string(postgres_url):
 
     for cls, address in ((AsyncSqliteSaver, ":memory:"), (AsyncPostgresSaver, postgres_url)):
         assert asyncio.run(round_trip(cls, address)) == ({"a": 1}, {"a": 1})
-    with pytest.raises(TypeError, match="from_conn_string"):
-        PostgresSaver(postgres_url)
+    with pytest.raises(TypeError, match="psycopg connection, not dict"):
+        PostgresSaver({"url": postgres_url})
 
 
 PROGRAM = """

@@ -316,3 +316,15 @@ def test_a_removed_key_is_harmless(saver):
     saved(wire("^>a ^>b", **bodies), saver).invoke({"x": 1}, T)
     new = saved(wire("^>a ^>b", TypedDict("S", {"log": Annotated[list, operator.add]}), **bodies), saver)
     assert new.invoke(Command(resume="a"), T) == {"log": ["a", "b"]}
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_what_a_paused_node_changed_in_place_is_not_saved(run, durability):
+    def extend(state):
+        state["x"].append(1)
+        return {"x": state["x"], "log": [interrupt("go on?")]}
+
+    graph = saved(wire("^>a a>b", b=extend))
+    run.invoke(graph, {"x": []}, T, durability=durability)
+    assert graph.get_state(T).values["x"] == []
+    assert run.invoke(graph, Command(resume="yes"), T, durability=durability)["x"] == [1]

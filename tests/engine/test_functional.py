@@ -128,3 +128,51 @@ def test_tasks_of_parallel_nodes_keep_their_subgraphs_apart(run, saver):
     answers = {i.id: -i.value for i in run.invoke(graph, {}, T)["__interrupt__"]}
     saver.prune(["t"])
     assert run.invoke(graph, Command(resume=answers), T)["log"] == [(1, -1), (2, -2)]
+
+
+def test_a_retried_workflow_calls_its_tasks_anew_and_resumes_with_the_new_results(saver):
+    draws = iter(range(9))
+    draw = task(lambda: next(draws))
+
+    @entrypoint(checkpointer=saver, retry_policy=RetryPolicy(**QUICK))
+    def lottery(_):
+        if (number := draw().result()) == 0:
+            raise ConnectionError
+        return number, interrupt("keep?")
+
+    lottery.invoke("go", T)
+    assert lottery.invoke(Command(resume="yes"), T) == (1, "yes")
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_changing_a_tasks_result_does_not_change_what_was_saved(durability):
+    @entrypoint(checkpointer=InMemorySaver())
+    def extend(_):
+        items = task(lambda: [1])().result()
+        items.append(2)
+        return items, interrupt("first?"), interrupt("second?")
+
+    for value in ("go", Command(resume="a"), Command(resume="b")):
+        result = extend.invoke(value, T, durability=durability)
+    assert result == ([1, 2], "a", "b")
+
+
+def test_an_edit_replaces_a_workflows_result():
+    @entrypoint(checkpointer=InMemorySaver())
+    def chain(value, previous=None):
+        return [previous, value]
+
+    chain.invoke(1, T)
+    chain.update_state(T, "edited")
+    assert chain.get_state(T)[:2] == ("edited", ())
+    assert chain.invoke(2, T) == ["edited", 2]
+
+
+def test_a_cached_task_says_so():
+    same = task(name="same", cache_policy=CachePolicy())(lambda value: value)
+
+    @entrypoint(cache=InMemoryCache())
+    def twice(value):
+        return same(value).result() + same(value).result()
+
+    assert list(twice.stream(1)) == [{"same": 1}, {"same": 1, "__metadata__": {"cached": True}}, {"twice": 2}]

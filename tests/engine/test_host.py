@@ -65,3 +65,11 @@ def test_the_host_bounds_a_step_wraps_tasks_and_hides_its_secrets():
         arun(graph, {}, config, max_tasks=1, **host)
     state = graph.get_state(T)
     assert (entered, state.values["x"], "pin" in state.metadata) == ([("s", 0, 1), ("i", 1, 1)], "g", False)
+
+
+def test_a_recovered_run_stays_at_a_breakpoint_before_its_first_node():
+    graph = saved(wire("^>a"), interrupt_before=["a"])
+    first, second = ({**T, "metadata": {"run_id": run_id}} for run_id in "12")
+    arun(graph, {}, first)
+    assert arun(graph, None, first)[0].next == ("a",)
+    assert arun(graph, None, second)[0].output == {"log": ["a"]}

@@ -83,7 +83,7 @@ def test_parallel_sends_to_a_subgraph_each_get_their_own_answer(run, mode):
     assert run.invoke(graph, Command(resume={ids[1]: "a"}), T)["log"] == [(1, "a"), (2, "b")]
 
 
-def test_a_retry_continues_a_subgraph_where_it_failed(run, saver):
+def test_a_retry_starts_a_subgraph_again(run, saver):
     ran = []
 
     def flaky(state):
@@ -93,7 +93,42 @@ def test_a_retry_continues_a_subgraph_where_it_failed(run, saver):
 
     inner = wire("^>i i>j", i=lambda s: ran.append("i"), j=flaky).compile()
     run.invoke(saved(wire("^>s", s=inner, options={"s": {"retry_policy": RetryPolicy(**QUICK)}}), saver), {}, T)
-    assert ran == ["i", "j", "j"]
+    assert ran == ["i", "j", "i", "j"]
+
+
+@pytest.mark.parametrize("checkpointer", [None, True])
+def test_a_retry_does_not_get_the_result_that_its_node_rejected(run, saver, checkpointer):
+    inner, attempts = wire("^>i", i=lambda s: {"x": s["x"] * 10}).compile(checkpointer), []
+
+    def judge(state):
+        attempts.append(inner.invoke({"x": len(attempts) + 1})["x"])
+        if attempts[-1] == 10:
+            raise ConnectionError
+        return {"x": attempts[-1], "log": [interrupt("keep?")]}
+
+    graph = saved(wire("^>j", j=judge, options={"j": {"retry_policy": RetryPolicy(**QUICK)}}), saver)
+    run.invoke(graph, {}, T)
+    assert run.invoke(graph, Command(resume="yes"), T) == {"log": ["yes"], "x": 20}
+    assert attempts == [10, 20, 20]
+
+
+def test_a_retry_does_not_ask_an_answered_question_again(run):
+    failures = [ConnectionError()]
+
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+
+    inner = wire("^>i i>j", i=asks("q"), j=flaky).compile()
+    graph = saved(wire("^>s", s=inner, options={"s": {"retry_policy": RetryPolicy(**QUICK)}}))
+    run.invoke(graph, {}, T)
+    assert run.invoke(graph, Command(resume="yes"), T) == {"log": ["yes"]}
+
+
+def test_a_graph_bound_to_a_thread_of_its_own_remembers_between_calls():
+    inner = saved(wire("^>i")).with_config(configurable={"thread_id": "inner"})
+    graph = saved(wire("^>a", a=lambda s: {"x": inner.invoke({})["log"]}))
+    assert [graph.invoke({}, T)["x"] for _ in range(2)] == [["i"], ["i", "i"]]
 
 
 def test_skipping_a_subgraphs_question_by_an_edit_withdraws_it_from_the_parent():

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, NotRequired, Required, get_args, get_origin
 
 from langchain_core.messages import AnyMessage
-from typing_extensions import TypedDict, TypeVar, get_type_hints, is_typeddict
+from typing_extensions import TypedDict, TypeVar
 
 from stepwell.channels import EphemeralValue
 from stepwell.graph.message import add_messages
+from stepwell.graph.schema import field_types, has_fields
 from stepwell.managed.base import ManagedValue
 
 ResponseT = TypeVar("ResponseT", default=Any)
@@ -76,11 +77,11 @@ def merge_schemas(from_middleware: Sequence[type], argument: type | None) -> Sch
 
 def _hints(schema: Any) -> dict[str, Any]:
     schema = get_origin(schema) or schema
-    if not is_typeddict(schema):
+    if not has_fields(schema):
         raise TypeError(f"An agent's state schema is a TypedDict, such as a subclass of AgentState, not {schema!r}.")
-    hints = get_type_hints(schema, include_extras=True)
+    hints = field_types(schema)
     # Under `total=False` a key is optional without saying so, and must stay so in the merged schema.
-    unmarked = (key for key in schema.__optional_keys__ if get_origin(hints[key]) not in _QUALIFIERS)
+    unmarked = (key for key in getattr(schema, "__optional_keys__", hints) if get_origin(hints[key]) not in _QUALIFIERS)
     return hints | {key: NotRequired[hints[key]] for key in unmarked}
 
 

@@ -11,6 +11,9 @@ from typing_extensions import TypeVar
 from stepwell.checkpoint.direct import DirectJournal
 from stepwell.checkpoint.ids import created_at, new_checkpoint_id
 from stepwell.checkpoint.journal import Journal, Writes
+from stepwell.checkpoint.serde.base import SerializerProtocol
+from stepwell.checkpoint.serde.jsonplus import JsonPlusSerializer
+from stepwell.constants import ERROR, INTERRUPT, RESUME
 
 V = TypeVar("V", default=Any)
 
@@ -26,6 +29,9 @@ PendingWrite: TypeAlias = tuple[str, str, Any]
 """A task's id, a channel and a value."""
 
 PruneStrategy: TypeAlias = Literal["keep_latest", "delete"]
+
+WRITES_IDX_MAP = {ERROR: -1, INTERRUPT: -3, RESUME: -4}
+"""For a saver that files a task's writes by position: the places of those that replace an earlier one."""
 
 
 class CheckpointTuple(NamedTuple):
@@ -46,11 +52,29 @@ def empty_checkpoint() -> Checkpoint:
     return {"v": 1, "id": checkpoint_id, "ts": created_at(checkpoint_id), "channel_values": {}}
 
 
+def get_checkpoint_id(config: RunnableConfig) -> str | None:
+    checkpoint_id: str | None = config["configurable"].get("checkpoint_id")
+    return checkpoint_id
+
+
+def get_checkpoint_metadata(config: RunnableConfig, metadata: CheckpointMetadata) -> CheckpointMetadata:
+    """The metadata to store, with the scalar entries of the config's own."""
+    given = config.get("metadata") or {}
+    return {key: value for key, value in given.items() if isinstance(value, str | int | float)} | metadata
+
+
 class BaseCheckpointSaver(Generic[V]):
     """Keeps threads. Implement `get_tuple`, `list`, `put`, `put_writes` and `delete_thread`, or their async twins.
 
     An async method that is not overridden runs its sync twin in a thread.
     """
+
+    serde: SerializerProtocol = JsonPlusSerializer()
+    """For a subclass to turn values into bytes with."""
+
+    def __init__(self, *, serde: SerializerProtocol | None = None) -> None:
+        if serde is not None:
+            self.serde = serde
 
     def journal(
         self, config: RunnableConfig, start: CheckpointTuple | None = None, enclosing: Journal | None = None

@@ -24,6 +24,7 @@ from stepwell.checkpoint.journal import Journal, Writes
 from stepwell.checkpoint.reading import Stored, StoredTuple, address, assemble
 from stepwell.checkpoint.recorder import LARGE_PART, Outlet, Recorder, pack_writes
 from stepwell.checkpoint.rows import Row, RowSink, Table
+from stepwell.checkpoint.serde.jsonplus import JsonPlusSerializer
 from stepwell.checkpoint.unpacking import Unpacker
 
 T = TypeVar("T")
@@ -301,6 +302,12 @@ class _Collected(list[Row]):
     def flush(self) -> None: ...
 
     async def aflush(self) -> None: ...
+
+
+def require_own_encoding(serde: object) -> None:
+    """Storing only what changed depends on it."""
+    if serde is not None and type(serde) is not JsonPlusSerializer:
+        raise TypeError(f"The built-in savers take only a JsonPlusSerializer as serde, not {type(serde).__name__}.")
 
 
 def locate(config: RunnableConfig) -> tuple[str, str, str | None]:

@@ -1,54 +1,67 @@
 """SQL savers that open a database of their own."""
 
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Self
+from typing import Any, Self
 
+from stepwell.checkpoint.compact import T, require_own_encoding
+from stepwell.checkpoint.connections import database_of
+from stepwell.checkpoint.rows import Table
+from stepwell.checkpoint.serde.base import SerializerProtocol
 from stepwell.checkpoint.sql import SqlSaver
-from stepwell.db import Database, open_database
 
 
 class _Standalone(SqlSaver):
-    def __init__(self, database: Database) -> None:
-        if not isinstance(database, Database):
-            name = type(self).__name__
-            raise TypeError(f"{name} cannot use a {type(database).__name__}. Open it with {name}.from_conn_string().")
-        super().__init__(database)
+    """Creates its tables when it is first used."""
+
+    def __init__(self, conn: Any, *, serde: SerializerProtocol | None = None) -> None:
+        require_own_encoding(serde)
+        super().__init__(database_of(conn))
+        self.conn = conn
+
+    async def before_read(self) -> None:
+        await self.database.migrate()
+
+    async def _write(self, operation: Callable[[Table], T]) -> T:
+        await self.database.migrate()
+        return await super()._write(operation)
 
 
 class SyncConnected(_Standalone):
     @classmethod
     @contextmanager
-    def from_conn_string(cls, conn_string: str | os.PathLike[str]) -> Iterator[Self]:
-        """Connect, and create the tables if they are missing."""
-        database = open_database(os.fspath(conn_string))
+    def from_conn_string(
+        cls, conn_string: str | os.PathLike[str], *, serde: SerializerProtocol | None = None
+    ) -> Iterator[Self]:
+        """Connect, and close the connections afterwards."""
+        saver = cls(os.fspath(conn_string), serde=serde)
         try:
-            saver = cls(database)
             saver.setup()
             yield saver
         finally:
-            database.portal.run_last(database.close())
+            saver.database.portal.run_last(saver.database.close())
 
     def setup(self) -> None:
-        """Create or upgrade the tables."""
+        """Create or upgrade the tables now."""
         self._wait(self.database.migrate())
 
 
 class AsyncConnected(_Standalone):
     @classmethod
     @asynccontextmanager
-    async def from_conn_string(cls, conn_string: str | os.PathLike[str]) -> AsyncIterator[Self]:
-        """Connect, and create the tables if they are missing."""
-        database = open_database(os.fspath(conn_string))
+    async def from_conn_string(
+        cls, conn_string: str | os.PathLike[str], *, serde: SerializerProtocol | None = None
+    ) -> AsyncIterator[Self]:
+        """Connect, and close the connections afterwards."""
+        saver = cls(os.fspath(conn_string), serde=serde)
         try:
-            saver = cls(database)
             await saver.setup()
             yield saver
         finally:
-            await database.close()
-            database.portal.close()
+            await saver.database.close()
+            saver.database.portal.close()
 
     async def setup(self) -> None:
-        """Create or upgrade the tables."""
+        """Create or upgrade the tables now."""
         await self.database.migrate()

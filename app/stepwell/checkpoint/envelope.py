@@ -13,6 +13,9 @@ _WORTH_COMPRESSING = 256
 
 # What most rows repeat, so that even one short message compresses. Changing a byte of it needs a new format byte.
 _COMMON_TEXT = zstandard.ZstdCompressionDict(
+    b'\xa5start\x90\xc4q{"run_id":"","attempt":1,"graph_id":"agent","modes":["values"],"answers":null}\xc0\x98\xcf'
+    b'\xa6values\x90\xc4\x11{"messages":null}\xa3end\x90\xc4\x90{"status":"success","paused":false,"interrupts":{},'
+    b'"checkpoint_id":"","graph_id":"agent","rolled_back":false}\xc0\xa8metadata\xa9resumable\xabstream_mode'
     b"\xb0channel_versions\xadversions_seen\xb0updated_channels\xa9__input__\xa9__start__\xaebranch:to:model"
     b"\xafbranch:to:tools\xae__pregel_tasks\xad__interrupt__\xaa__resume__\xa9__error__stepwell.types:Interrupt"
     b"\xacinput_tokens\xadoutput_tokens\xactotal_tokens\xb3input_token_details\xb4output_token_details"

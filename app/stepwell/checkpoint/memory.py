@@ -7,10 +7,11 @@ from heapq import merge
 from itertools import islice
 from typing import Any, Self
 
-from stepwell.checkpoint.compact import CompactSaver, T
+from stepwell.checkpoint.compact import CompactSaver, T, require_own_encoding
 from stepwell.checkpoint.frame_cache import FrameCache
 from stepwell.checkpoint.frames import BARE
 from stepwell.checkpoint.rows import CheckpointRow, Found, Row, RowKey, RowSink, Scan, Table, WriteRow
+from stepwell.checkpoint.serde.base import SerializerProtocol
 
 
 class InMemorySaver(CompactSaver):
@@ -18,9 +19,15 @@ class InMemorySaver(CompactSaver):
 
     _envelope = BARE
 
-    def __init__(self) -> None:
+    def __init__(self, *, serde: SerializerProtocol | None = None) -> None:
+        require_own_encoding(serde)
         super().__init__(FrameCache())
         self._table = _MemoryTable()
+
+    @property
+    def storage(self) -> dict[str, Any]:
+        """The threads by id. What each one holds is private."""
+        return self._table.threads
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +86,7 @@ class _MemoryTable:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._threads: dict[str, dict[str, _Namespace]] = {}
+        self.threads: dict[str, dict[str, _Namespace]] = {}
 
     def add(self, row: Row) -> None:
         with self.lock:
@@ -91,9 +98,9 @@ class _MemoryTable:
 
     def insert(self, row: Row) -> bool:
         try:
-            space = self._threads[row[0]][row[1]]
+            space = self.threads[row[0]][row[1]]
         except KeyError:
-            space = self._threads.setdefault(row.thread_id, {})[row.ns] = _Namespace()
+            space = self.threads.setdefault(row.thread_id, {})[row.ns] = _Namespace()
         if isinstance(row, WriteRow):
             space.writes.setdefault(row.checkpoint_id, []).append(row)
             return True
@@ -109,7 +116,7 @@ class _MemoryTable:
 
     def find(self, thread_id: str, ns: str, ids: Sequence[str] | None, known: RowKey | None) -> Found:
         found = Found()
-        spaces = self._threads.get(thread_id)
+        spaces = self.threads.get(thread_id)
         if not spaces or not (space := spaces.get(ns)):
             return found
         for row in map(space.rows.get, space.ids[-1:] if ids is None else ids):
@@ -126,7 +133,7 @@ class _MemoryTable:
         return found
 
     def scan(self, scan: Scan) -> list[CheckpointRow]:
-        threads = self._threads.values() if scan.thread_id is None else [self._threads.get(scan.thread_id, {})]
+        threads = self.threads.values() if scan.thread_id is None else [self.threads.get(scan.thread_id, {})]
         spaces = [space for thread in threads for ns, space in thread.items() if scan.ns in (None, ns)]
         rows = merge(*(space.newest_first(scan) for space in spaces), key=_order, reverse=True)
         return list(islice(rows, scan.limit))
@@ -139,10 +146,10 @@ class _MemoryTable:
         return [*self.thread(thread_id), *writes]
 
     def threads_of_runs(self, run_ids: Collection[str]) -> list[str]:
-        return [thread for thread in self._threads if any(row.run_id in run_ids for row in self.rows(thread))]
+        return [thread for thread in self.threads if any(row.run_id in run_ids for row in self.rows(thread))]
 
     def rewrite(self, thread_id: str, removed: Collection[RowKey], replacements: Sequence[CheckpointRow]) -> None:
-        spaces = self._threads[thread_id]
+        spaces = self.threads[thread_id]
         for ns, checkpoint_id in removed:
             del spaces[ns].rows[checkpoint_id]
             spaces[ns].writes.pop(checkpoint_id, None)
@@ -160,11 +167,11 @@ class _MemoryTable:
 
     def delete(self, thread_ids: Collection[str]) -> None:
         for thread_id in thread_ids:
-            self._threads.pop(thread_id, None)
+            self.threads.pop(thread_id, None)
 
     def copy(self, source: str, target: str) -> None:
         for row in self.rows(source):
             self.insert(row._replace(thread_id=target))
 
     def _spaces(self, thread_id: str) -> Collection[_Namespace]:
-        return self._threads.get(thread_id, {}).values()
+        return self.threads.get(thread_id, {}).values()

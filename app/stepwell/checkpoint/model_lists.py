@@ -3,12 +3,13 @@
 Packing a model takes a call into Python. Packing only its fields does not, and is enough to see an edit made in place.
 """
 
+from collections.abc import Callable
 from operator import attrgetter, is_
 from typing import Any
 
 from pydantic import BaseModel
 
-from stepwell.checkpoint.packing import pack
+from stepwell.checkpoint.packing import fingerprint, pack
 
 _FIELDS, _EXTRA = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 
@@ -29,7 +30,7 @@ class ModelList:
         if not self._is_continued_by(items):
             self._start_over()
         added = items[len(self._models) :]
-        packed = _contents(added)
+        packed = _contents(added, pack)
         whole = b"".join([_header(len(items)), self._packed, packed])
         if all(isinstance(item, BaseModel) and item.__pydantic_private__ is None for item in added):
             try:
@@ -55,8 +56,8 @@ class ModelList:
             return False
 
 
-def _contents(items: list[Any]) -> memoryview:
-    return memoryview(pack(items))[len(_header(len(items))) :]
+def _contents(items: list[Any], packer: Callable[[Any], bytes] = fingerprint) -> memoryview:
+    return memoryview(packer(items))[len(_header(len(items))) :]
 
 
 def _header(length: int) -> bytes:

@@ -48,7 +48,7 @@ _OPTIONS = (
     | ormsgpack.OPT_PASSTHROUGH_TUPLE
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
-_BYTEARRAY_SEARCH_LIMIT = 4096
+_PLAIN = frozenset({list, dict, str, int, float, bool, bytes, type(None)})
 _MAX_DEPTH = 200
 _FAST_LEVELS = 8
 _UNORDERED = (SET, FROZENSET)
@@ -66,16 +66,22 @@ def pack(value: Any) -> bytes:
         raise UnstorableValueError("it contains itself, or is nested too deeply") from None
 
 
+def fingerprint(value: Any) -> bytes:
+    """Bytes to compare and not to store: quicker than `pack`, because a bytearray passes for bytes."""
+    try:
+        return packb(value, _outermost_hook, _OPTIONS)
+    except TypeError:
+        return pack(value)
+
+
 def _pack(value: Any, hook: _Hook) -> bytes:
     try:
         data = packb(value, hook, _OPTIONS)
     except TypeError:
         pass
     else:
-        # ormsgpack writes a bytearray as bytes, which start with one of these two. Searching a large value for one
-        # would cost several times as much as packing it.
-        suspect = (0xC4 in data or 0xC5 in data) if len(data) < _BYTEARRAY_SEARCH_LIMIT else type(value) is bytearray
-        if not (suspect and _holds_bytearray(value)):
+        # ormsgpack writes a bytearray as bytes, which start with one of these three.
+        if not ((0xC4 in data or 0xC5 in data or 0xC6 in data) and _holds_bytearray(value)):
             return data
     return packb(_spell_out(value))
 
@@ -128,9 +134,11 @@ def _is_utf8(text: str) -> bool:
 def _holds_bytearray(value: Any) -> bool:
     level = [value]
     while level:
-        if bytearray in map(type, level):
-            return True
-        level = gc.get_referents(*[item for item in level if type(item) in (list, dict)])
+        if not _PLAIN.issuperset(map(type, level)):
+            if bytearray in map(type, level):
+                return True
+            level = [item for item in level if type(item) in (list, dict)]
+        level = gc.get_referents(*level)
     return False
 
 

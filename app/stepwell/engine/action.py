@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel, ensure_config
 
 from stepwell.engine.concurrency import in_thread
 from stepwell.runtime import Runtime
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 _INJECTED = {
     "config": ("RunnableConfig",),
-    "writer": ("StreamWriter", "Callable"),
-    "store": ("Store",),
+    "writer": ("StreamWriter", "Callable[[typing.Any], None", "Callable[[Any], None"),
+    "store": ("BaseStore", "stepwell.store."),
     "error": ("NodeError",),
     "runtime": None,
     "previous": None,
@@ -102,6 +102,8 @@ class Action:
         self.async_: Callable[..., Awaitable[Any]] | None
         if _is_generator(target):
             target = RunnableLambda(target)
+        elif isinstance(target, dict):
+            target = RunnableParallel(target)
         if type(target) is not FunctionType and isinstance(target, Runnable):
             self.sync, self.async_ = target.invoke, target.ainvoke
             self._sync_wants = self._async_wants = tuple[str, ...](["config"])
@@ -114,6 +116,17 @@ class Action:
             raise TypeError(f"Expected a function or a Runnable, not {target!r}.")
         self._sync_wants = injected_parameters(self.sync) if self.sync else ()
         self._async_wants = injected_parameters(self.async_) if self.async_ else ()
+
+    @property
+    def runnable(self) -> Runnable[Any, Any]:
+        """The target, to be called outside any run, as a unit test might."""
+        if isinstance(self.target, Runnable):
+            return self.target
+
+        async def acall(value: Any, config: RunnableConfig) -> Any:
+            return await self.acall(value, Standalone(config))
+
+        return RunnableLambda(lambda value, config: self.call(value, Standalone(config)), acall, name_of(self.target))
 
     def call(self, value: Any, scope: Supplier) -> Any:
         if self.sync is None:

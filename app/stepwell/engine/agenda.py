@@ -38,19 +38,13 @@ def _fingerprint(send: Send) -> bytes:
 class Task:
     """One run of one node. Most never leave these defaults, so they are kept on the class."""
 
-    send: Send | None = None
-    index = 0
-    """Its place among the step's Sends."""
+    given: Any = None
+    """The input or the update that its writes were taken from, if it runs no function."""
 
-    done = False
-    writes: Sequence[Write] = ()
-    goto: Sequence[Target] = ()
-    routed: Sequence[Target] = ()
     handled = False
     """Whether its error handler finished in its place, so that its edges do not fire."""
     changes: Changes | None = None
     """The effect of its writes, if its router has already worked that out."""
-    cached = False
 
     stopped: BaseException | None = None
     """What ended it early in this run."""
@@ -69,10 +63,18 @@ class Task:
     settled = False
     """Whether an edit has put its writes in the state already, so that only its routes are left."""
 
-    def __init__(self, id: str, node: Node, by: Choosers) -> None:
+    def __init__(self, id: str, node: Node, by: Choosers, send: Send | None = None) -> None:
         self.id = id
         self.node = node
         self.by = by
+        self.send = send
+        self.index = 0
+        """Its place among the step's Sends."""
+        # Every task sets these. Were they added later, each task of a wide step would need a dict of its own.
+        self.done = False
+        self.writes: Sequence[Write] = ()
+        self.goto: Sequence[Target] = ()
+        self.routed: Sequence[Target] = ()
 
     @property
     def path(self) -> tuple[Any, ...]:
@@ -132,10 +134,7 @@ class Agenda:
 
     def task(self, name: str, by: Choosers, send: Send | None = None) -> Task:
         self._count += 1
-        task = Task(f"{self._prefix}{self._count}", self.program.nodes.get(name) or self.program.node(name), by)
-        if send:
-            task.send = send
-        return task
+        return Task(f"{self._prefix}{self._count}", self.program.nodes.get(name) or self.program.node(name), by, send)
 
     def advance(self) -> None:
         """Replace the tasks, all finished, with the ones that follow them."""

@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
+from time import monotonic
 from typing import Generic, TypeVar
 
 from stepwell.engine.concurrency import Signal, Work, finish, in_context, in_thread, pool
@@ -51,10 +52,11 @@ class Batch(Generic[Job]):
         self._stopping = False
         self._crash: BaseException | None = None
 
-    async def run(self, attend: Callable[[], Work[None]] | None = None) -> None:
+    async def run(self, attend: Callable[[], Work[None]] | None = None, timeout: float | None = None) -> None:
         """Wait for the jobs, awaiting `attend` whenever there is news and some are still running."""
         if not self.left:
             return
+        deadline = timeout and monotonic() + timeout
         try:
             if self._blocking and attend is None:
                 self._lanes = self._starting = 1
@@ -62,13 +64,13 @@ class Batch(Generic[Job]):
             else:
                 self._spawn(1)
             while self.left:
-                await self.signal.wait()
+                await self.signal.wait(deadline and max(0, deadline - monotonic()))
                 if self._stopping and not self._queue:
                     self._cancel_running()
                 if attend and self.left:
                     await attend()
         except BaseException as error:
-            await self._abandon(wait=not isinstance(error, KeyboardInterrupt))
+            await self._abandon(wait=not isinstance(error, KeyboardInterrupt | TimeoutError))
             raise
         if self._crash is not None:
             raise self._crash

@@ -13,6 +13,7 @@ from stepwell.constants import MISSING
 from stepwell.engine import events
 from stepwell.engine.batch import MAX_THREADS
 from stepwell.engine.concurrency import finish, pool
+from stepwell.engine.copying import detach
 from stepwell.engine.policies import supervise
 from stepwell.engine.program import Node
 from stepwell.engine.recorder import RETURN
@@ -94,8 +95,8 @@ def _call_on_thread(scope: Scope, arguments: Any, future: futures.Future[Any]) -
 
 async def _call(scope: Scope, arguments: Any) -> Any:
     run, node = scope.run, scope.node
-    if (known := scope.recall()) is not MISSING:
-        return known
+    if not scope.starts_afresh and (known := scope.recall()) is not MISSING:
+        return detach(known)
     if run.reports_tasks:
         events.started(run, scope.id, node.name, arguments, ("__pregel_push",))
     try:
@@ -104,12 +105,12 @@ async def _call(scope: Scope, arguments: Any) -> Any:
         if run.reports_tasks:
             events.ended(run, scope.id, node.name, {}, error)
         raise
-    scope.remember(result)
     if run.recorder and not run.root.closed:
-        run.recorder.returned(scope.task, scope.branch)
+        scope.remember(detach(result))
+        run.recorder.returned(scope.task, scope.branch, anew=True)
         if run.recorder.due:
             await run.recorder.flush(scope.blocking)
-    run.emit("updates", {node.name: result})
+    run.emit("updates", {node.name: result, **(events.CACHED if scope.cached else {})})
     if run.reports_tasks:
         events.ended(run, scope.id, node.name, {RETURN: result})
     return result

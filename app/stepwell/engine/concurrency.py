@@ -159,10 +159,14 @@ class Signal:
             with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
                 self._loop.call_soon_threadsafe(self._event.set)
 
-    async def wait(self) -> None:
+    async def wait(self, seconds: float | None = None) -> None:
+        """Raises `TimeoutError` if the `seconds` pass first."""
         if self._loop is None:
-            self._tokens.get()
+            try:
+                self._tokens.get(timeout=seconds)
+            except Empty:
+                raise TimeoutError from None
         else:
-            await self._event.wait()
+            await (self._event.wait() if seconds is None else asyncio.wait_for(self._event.wait(), seconds))
             self._event.clear()
         self._raised = False

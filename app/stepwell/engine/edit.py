@@ -138,7 +138,7 @@ async def _update(run: Run, updates: list[StateUpdate]) -> None:
 async def _route(run: Run, act: Task) -> Any:
     scope = Scope(run, act, act.node, run.blocking)
     scope.enter()
-    return await route(scope, act.writes) if act.node.routers else ()
+    return await route(scope, act.writes, act.given) if act.node.routers else ()
 
 
 def _act(run: Run, update: StateUpdate, pending: list[Task], several: bool) -> tuple[Task, list[Task]]:
@@ -162,6 +162,7 @@ def _act(run: Run, update: StateUpdate, pending: list[Task], several: bool) -> t
         node = _last_node(run)
     act = run.agenda.task(node.name, BY_EDGE)
     act.writes, act.goto = effects_of(update.values, run.program, node.name)
+    act.given = update.values
     return act, ended
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stepwell.engine.run import Run
     from stepwell.engine.stream import Stream
 
+CACHED = {"__metadata__": {"cached": True}}
 _MODE_OF = {"checkpoint": "checkpoints", "task": "tasks", "task_result": "tasks"}
 
 
@@ -46,7 +47,7 @@ def update(run: "Run", name: str, writes: Sequence[Write], cached: bool) -> None
             view = _view(run, stream)
             shown = writes if view.whole or view.root else [write for write in writes if write[0] in view.keys]
             chunk = {name: as_update(shown, view.root)}
-            stream.listener.chunk("updates", run.path, chunk | {"__metadata__": {"cached": True}} if cached else chunk)
+            stream.listener.chunk("updates", run.path, chunk | CACHED if cached else chunk)
 
 
 def _report(run: "Run", kind: str, step: int, payload: dict[str, Any]) -> None:
@@ -100,11 +101,11 @@ def handler_started(scope: Scope, value: Any, error: Exception) -> None:
         started(scope.run, scope.id, scope.node.name, value, ("__pregel_push",))
 
 
-def task_finished(run: "Run", task: Task, replayed: bool = False) -> None:
+def task_finished(run: "Run", task: Task, *, replayed: bool = False, cached: bool = False) -> None:
     handler = task.node.handler if task.handled else None
     name = (handler or task.node).name
     if "updates" in run.modes:
-        update(run, name, task.writes, replayed or task.cached)
+        update(run, name, task.writes, replayed or cached)
     if run.reports_tasks and not replayed:
         writes = [write for write in task.writes if write[0] in run.program.shown.keys]
         ended(run, derived_id(f"{task.id}/{HANDLER}") if handler else task.id, name, as_result(writes, None))

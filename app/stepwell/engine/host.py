@@ -30,7 +30,7 @@ class Host:
     limit_is_default: bool = False
     """Whether nobody asked for this limit, so that a subgraph with a limit of its own keeps it."""
     steps_used: int = 0
-    """Steps that earlier attempts took from the root graph's budget. If any, breakpoints hold before the first step."""
+    """Steps that earlier attempts took from the root graph's budget."""
     max_tasks: int | None = None
     """The most tasks that one step may have."""
     secret_keys: frozenset[str] = frozenset()

@@ -43,7 +43,7 @@ async def perform(run: "Run", task: Task, blocking: bool) -> bool:
     scope.enter()
     try:
         if node.action is None:
-            task.routed = await route(scope, task.writes) if node.routers else ()
+            task.routed = await route(scope, task.writes, task.given) if node.routers else ()
         else:
             value = task.send.arg if task.send else node.view.read(run.state.values, run)
             if node.plain and run.plain and not (task.send and task.send.timeout):
@@ -54,7 +54,7 @@ async def perform(run: "Run", task: Task, blocking: bool) -> bool:
         return _stop(task, _blame(error, node.name, blocking))
     task.done = True
     if run.modes and node.action and not run.root.closed:
-        events.task_finished(run, task)
+        events.task_finished(run, task, cached=scope.cached)
     return True
 
 
@@ -111,22 +111,25 @@ async def attempt(scope: Scope, value: Any) -> Outcome:
     if scope.pushed:
         writes = [*(write for write in scope.pushed if write[0] in run.program.layout.channels), *writes]
     scope.result = result
-    return writes, goto, (await route(scope, writes) if node.routers else ())
+    return writes, goto, (await route(scope, writes, result) if node.routers else ())
 
 
-async def route(scope: Scope, writes: Any) -> list[Target]:
+async def route(scope: Scope, writes: Any, result: Any) -> list[Target]:
     """Ask the node's routers, showing them the step's starting state with this task's writes."""
     run, task, node = scope.run, scope.task, scope.node
     is_input = node.name == START
     if len(run.agenda.tasks) == 1:
-        trial = not node.plain or run.settings.durability == "exit"
-        changes = task.changes = run.state.fold(writes, trial=trial, is_input=is_input)
+        changes = task.changes = run.state.fold(writes, trial=not node.plain, is_input=is_input)
     else:
         changes = run.state.fold(writes, trial=True, is_input=is_input)
     values = run.state.preview(changes)
     targets: list[Target] = []
     for router in node.routers:
         state = router.view.read(values, run)
+        if router.sees_result and isinstance(result, dict) and type(state) is dict:
+            for key in result:
+                if key not in state:
+                    state = state | {key: result[key]}
         if run.span:
             choice = await _traced_choice(scope, router, state)
         else:

@@ -37,7 +37,7 @@ async def supervise(scope: Scope, node: Node, value: Any, attempt: Attempt) -> A
     key = cache_namespace(node), digest(raw.hex() if isinstance(raw, bytes) else raw)
     found = cache.get([key]) if scope.blocking else await cache.aget([key])
     if key in found:
-        scope.task.cached |= scope.node is scope.task.node
+        scope.cached = True
         return found[key]
     outcome = await _retrying(scope, node, value, attempt)
     entry = {key: (outcome, node.cache.ttl)}

@@ -2,7 +2,8 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack, overload
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -11,24 +12,22 @@ from typing_extensions import TypedDict, TypeVar
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.engine.concurrency import Signal, finish, until_hand_over
 from stepwell.engine.host import Host, RunResult
+from stepwell.engine.keywords import recognised
 from stepwell.engine.program import Node, Program
 from stepwell.engine.run import Run
-from stepwell.engine.settings import Settings, merge, resolve
+from stepwell.engine.settings import Settings, keeping_limit, merge, resolve
 from stepwell.engine.state import View
 from stepwell.engine.stream import Buffer, Modes, Stream, mode_set, with_interrupts
 from stepwell.engine.threads import ThreadAccess
 from stepwell.runtime import RunControl
 from stepwell.types import All, Checkpointer, Command, Durability, GraphOutput, StreamMode, StreamPart
+from stepwell.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
     from stepwell.cache.base import BaseCache
     from stepwell.store.base import BaseStore
 
 T = TypeVar("T")
-StateT = TypeVar("StateT", default=Any)
-ContextT = TypeVar("ContextT", default=None)
-InputT = TypeVar("InputT", default=StateT)
-OutputT = TypeVar("OutputT", default=StateT)
 
 AnyGraph: TypeAlias = "Pregel[Any, Any, Any, Any]"
 Input: TypeAlias = T | Mapping[str, Any] | Command[Any] | None
@@ -53,11 +52,21 @@ class Options(TypedDict, Generic[ContextT], total=False):
 _OPTIONS = frozenset(Options.__annotations__)
 
 
+def _keeping_limit(method: Callable[..., T]) -> Callable[..., T]:
+    @functools.wraps(method)
+    def call(self: Any, *args: Any, config: Any = None, **kwargs: Any) -> T:
+        return method(self, *args[:1], config=keeping_limit(args[1] if len(args) > 1 else config), **kwargs)
+
+    return call
+
+
 class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT, OutputT]):
     """What `StateGraph.compile` and `@entrypoint` make."""
 
     stream_mode: StreamMode = "updates"
     """The default for `stream`."""
+    step_timeout: float | None = None
+    """Seconds after which a step fails the run with `TimeoutError`."""
 
     def __init__(
         self,
@@ -98,6 +107,11 @@ class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT,
         return self.program.output.root or list(self.program.output.keys)
 
     @property
+    def stream_channels(self) -> str | list[str]:
+        """The same for `get_state` and the `values` stream."""
+        return self.program.shown.root or list(self.program.shown.keys)
+
+    @property
     def has_settings(self) -> bool:
         """Whether, as a subgraph, it may run with anything other than its parent's settings."""
         return bool(self.config) or self.checkpointer is False or self.store is not None or self.cache is not None
@@ -117,9 +131,7 @@ class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT,
         outer = parent.run.settings if parent is not None else None
         if not options:
             return Run(self, Settings(self, merged, limit, outer, host=host), parent, blocking)
-        if unknown := options.keys() - _OPTIONS:
-            raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}.")
-        get = options.get
+        get = recognised(options, _OPTIONS).get
         settings = Settings(self, merged, limit, outer, get("context"), get("durability"), get("control"), host)
         run = Run(self, settings, parent, blocking)
         run.before = self._breakpoints(get("interrupt_before")) or run.before
@@ -269,6 +281,12 @@ class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT,
             except BaseException:
                 await _abandon(work)
                 raise
+
+    if not TYPE_CHECKING:  # The signatures are Runnable's.
+        batch, abatch = _keeping_limit(Runnable.batch), _keeping_limit(Runnable.abatch)
+        batch_as_completed = _keeping_limit(Runnable.batch_as_completed)
+        abatch_as_completed = _keeping_limit(Runnable.abatch_as_completed)
+        astream_events = _keeping_limit(Runnable.astream_events)
 
     async def arun(
         self, input: Any, config: RunnableConfig, *, host: Host, **options: Unpack[Options[Any]]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnablePassthrough
 
 from stepwell.constants import END, START
-from stepwell.engine.action import Action, Standalone
+from stepwell.engine.action import Action
 from stepwell.engine.state import Layout, View
 from stepwell.errors import UnknownNodeError
 from stepwell.types import CachePolicy, RetryPolicy, Send, TimeoutPolicy, TracePolicy
@@ -23,6 +23,8 @@ class Router:
     """From the labels that it returns to node names."""
     direct: Mapping[Any, str]
     """The labels that lead to a node, and so need no further check."""
+    sees_result: bool
+    """Whether it declares no schema, and so is also shown the other keys of the dict that its node returned."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,12 +68,16 @@ class Node:
         self.sync = self.plain and bool(actions) and not any(action.async_ for action in actions)
         return self
 
+    @property
+    def bound(self) -> Runnable[Any, Any]:
+        """The node's own function, without its edges or policies."""
+        return self.action.runnable if self.action else RunnablePassthrough()
+
     def invoke(self, input: Any, config: RunnableConfig | None = None) -> Any:
-        """Call the node's own function, without its edges or policies, as a unit test might."""
-        return self.action.call(input, Standalone(config)) if self.action else input
+        return self.bound.invoke(input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None) -> Any:
-        return await self.action.acall(input, Standalone(config)) if self.action else input
+        return await self.bound.ainvoke(input, config)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from stepwell.checkpoint.ids import new_checkpoint_id
 from stepwell.checkpoint.journal import Journal, Writes
 from stepwell.constants import CONF, ERROR, INTERRUPT, RESUME, START
 from stepwell.engine.agenda import Agenda, Task
+from stepwell.engine.copying import detach
 from stepwell.engine.settings import Settings
 from stepwell.engine.state import Layout, State, Write
 from stepwell.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
@@ -185,8 +186,8 @@ class Recorder:
         for branch in list(task.returns or ()):
             self.returned(task, branch)
 
-    def returned(self, task: Task, branch: str) -> None:
-        if task.returns and (task.id, branch) not in self._filed:
+    def returned(self, task: Task, branch: str, *, anew: bool = False) -> None:
+        if task.returns and (anew or (task.id, branch) not in self._filed):
             self._filed.add((task.id, branch))
             self._put(f"{task.id}/{branch}", [(RETURN, task.returns[branch])], _who(task))
 
@@ -230,7 +231,10 @@ def _storable(value: Any) -> bool:
 
 
 class Held:
-    """A journal that passes on only the last checkpoint and its writes, for `durability="exit"`."""
+    """A journal that passes on only the last checkpoint and its writes, for `durability="exit"`.
+
+    It holds copies, since a later step may change the values in place and then pause or fail.
+    """
 
     due = False
 
@@ -245,11 +249,17 @@ class Held:
     ) -> None:
         if self._last is None:  # These belong to the checkpoint that the run started from.
             self.release()
-        self._last, self._writes = (checkpoint, metadata), []
+        held = self._last[0]["channel_values"] if self._last else {}
+        values = {
+            key: held[key] if key in held and key not in changed else detach(value)
+            for key, value in checkpoint["channel_values"].items()
+        }
+        self._last = {**checkpoint, "channel_values": values, "tasks": detach(checkpoint["tasks"])}, metadata
+        self._writes = []
         self._changed.update(changed)
 
     def put_writes(self, task_id: str, writes: Writes) -> None:
-        self._writes.append((task_id, writes))
+        self._writes.append((task_id, detach(writes)))
 
     def release(self) -> None:
         last, writes, self._last, self._writes = self._last, self._writes, None, []

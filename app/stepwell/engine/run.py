@@ -54,6 +54,8 @@ class Run:
 
     # These are read on the root.
     closed = False
+    recovering = False
+    """Whether an earlier attempt at this same run reached the first step, so that its breakpoints still hold."""
     spare_answer: list[Any] | None = None
     """An answer given when no question was open. The first question of the first step takes it."""
     travel: Travel | None = None
@@ -142,7 +144,7 @@ class Run:
             await hand_over()
 
     async def _loop(self) -> None:
-        agenda, recorder, root = self.agenda, self.recorder, self.root
+        agenda, recorder, root, timed = self.agenda, self.recorder, self.root, self.graph.step_timeout
         buffer = self.buffer if self.buffer and self.buffer.signal else None
         while tasks := agenda.tasks:
             if self._pauses_before(tasks):
@@ -157,7 +159,7 @@ class Run:
             if not self.blocking and monotonic() - root.turn_began > _TURN_SECONDS:
                 await root.take_turns()
             try:
-                if len(pending) != 1 or (buffer and buffer.live and pending[0].node.name != START):
+                if len(pending) != 1 or timed or (buffer and buffer.live and pending[0].node.name != START):
                     await step.run_together(self, pending, buffer)
                 elif self.blocking:
                     copy_context().run(finish, perform(self, pending[0], True))
@@ -201,7 +203,7 @@ class Run:
         if tasks[0].node.name == START:
             return False
         settings, host = self.settings, self.settings.host
-        recovering = self.resuming and host is not None and host.steps_used > 0
+        recovering = self.resuming and self.root.recovering
         if recovering and self._pauses_at(self.after, self.agenda.last):
             return True
         if self.before and (recovering or not self.resuming) and self._pauses_at(self.before, self.agenda.unfinished()):

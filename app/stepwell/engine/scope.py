@@ -16,7 +16,7 @@ from stepwell.engine.concurrency import finish, in_context
 from stepwell.engine.copying import detach
 from stepwell.engine.program import Node
 from stepwell.engine.state import Write
-from stepwell.engine.tracing import Observer, Span, with_handlers
+from stepwell.engine.tracing import Observer, Span, child_callbacks
 from stepwell.errors import GraphBubbleUp, GraphInterrupt, NodeError, mark_invalid_resume
 from stepwell.runtime import ExecutionInfo, Runtime
 from stepwell.types import Interrupt
@@ -39,10 +39,14 @@ class Scope(TaskScope):
     branch = ""
     """The path to this branch from its task. Interrupt ids and subgraph namespaces depend on it."""
     attempt = 1
+    retried = False
+    """Whether it, or a scope that it is a branch of, is past its first attempt."""
     started_at: float | None = None
     failure: NodeError | None = None
     result: Any = None
     """What the node returned, for its trace."""
+    cached = False
+    """Whether its result came from the cache."""
     span: Span | None = None
     watch: Observer | None = None
     """Hears of activity, for an idle timeout."""
@@ -71,6 +75,7 @@ class Scope(TaskScope):
         scope = Scope(self.run, self.task, self.node, self.blocking)
         scope.branch, scope.failure, scope.attempt = self.branch, self.failure, attempt
         scope.started_at, scope.span, scope._trunk = self.started_at, self.span, self._trunk
+        scope.retried = self.retried or attempt > 1
         return scope
 
     def forks(self, keys: Sequence[str], node: Node | None = None) -> list["Scope"]:
@@ -115,6 +120,11 @@ class Scope(TaskScope):
     def root_task(self) -> Task:
         return self.task if self.run.parent is None else self.run.parent.root_task
 
+    @property
+    def starts_afresh(self) -> bool:
+        """A retry makes its `@task` and subgraph calls anew, unless that would ask an answered question again."""
+        return self.retried and not self.root_task.answers
+
     def metadata(self) -> dict[str, Any]:
         ns = self.ns
         return {
@@ -138,7 +148,7 @@ class Scope(TaskScope):
             config = base | {
                 "tags": base["tags"].copy(),
                 "metadata": self.metadata(),
-                "callbacks": with_handlers(callbacks, [*observers, self.watch] if self.watch else observers),
+                "callbacks": child_callbacks(callbacks, [*observers, self.watch] if self.watch else observers),
                 CONF: base[CONF] | address | {SCOPE: self},
             }
             config.pop("run_name", None)

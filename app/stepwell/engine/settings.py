@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langchain_core.runnables.config import (
@@ -151,24 +151,44 @@ def resolve(
     parent: Scope | None = config[CONF].get(SCOPE)
     if parent is not None and _has_own_thread(graph, given, parent):
         config[CONF], parent = merge(graph.config, given)[CONF], None
-        for key in (SCOPE, "checkpoint_ns", "checkpoint_map"):
+        # With the run's id, a second call in the same run would count as a repeat.
+        for key in (SCOPE, "checkpoint_ns", "checkpoint_map", "run_id"):
             config[CONF].pop(key, None)
-        config["metadata"].pop("run_id", None)  # Or a second call in the same run would count as a repeat.
+        config["metadata"].pop("run_id", None)
     return config, _limit(graph, given if "recursion_limit" in given else ambient, parent, host), parent
 
 
 def _has_own_thread(graph: "AnyGraph", given: Config, parent: "Scope") -> bool:
     """Whether a graph that is called inside a node was pointed at a thread in its own checkpointer."""
-    configurable = given.get(CONF) or _NO_CONFIG
-    if isinstance(graph.checkpointer, bool | None) or configurable.get("thread_id") is None:
+    if isinstance(graph.checkpointer, bool | None):
+        return False
+    configurable = merge(graph.config, given)[CONF]
+    if configurable.get("thread_id") is None:
         return False
     return SCOPE not in configurable or str(configurable["thread_id"]) != parent.run.settings.thread_id
+
+
+def _has_filled_in_limit(config: Config) -> bool:
+    return config.get("recursion_limit") is DEFAULT_RECURSION_LIMIT and tuple(config)[: len(_FILLED_IN)] == _FILLED_IN
+
+
+class _Asked(int):
+    """A limit that equals langchain-core's default, but is not it."""
+
+
+def keeping_limit(config: Any) -> Any:
+    """A config, or a list of them, whose limit can be told from a default after langchain-core has added those."""
+    if isinstance(config, Sequence):
+        return [*map(keeping_limit, config)]
+    if not config or config.get("recursion_limit") != DEFAULT_RECURSION_LIMIT or _has_filled_in_limit(config):
+        return config
+    return {**config, "recursion_limit": _Asked(DEFAULT_RECURSION_LIMIT)}
 
 
 def _limit(graph: "AnyGraph", config: Config, parent: "Scope | None", host: Host | None) -> Limit:
     asked = config.get("recursion_limit")
     inherited = parent.run.settings.limit if parent is not None else None
-    filled_in = asked == DEFAULT_RECURSION_LIMIT and not host and tuple(config)[: len(_FILLED_IN)] == _FILLED_IN
+    filled_in = not host and _has_filled_in_limit(config)
     bound = graph.config.get("recursion_limit") if graph.config else None
     if asked is not None and not filled_in and not (inherited and asked == inherited.steps):
         limit = Limit(asked, (host and host.limit_source) or "the call's config", not (host and host.limit_is_default))
@@ -178,6 +198,8 @@ def _limit(graph: "AnyGraph", config: Config, parent: "Scope | None", host: Host
         limit = Limit(bound, "the graph's config")
     else:
         return _DEFAULT_LIMIT
+    if isinstance(limit.steps, float | _Asked) and limit.steps % 1 == 0:
+        limit = limit._replace(steps=int(limit.steps))
     if type(limit.steps) is not int or limit.steps < 1:
         raise ValueError(f"recursion_limit must be an integer of at least 1, not {limit.steps!r}.")
     return limit

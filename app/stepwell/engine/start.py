@@ -54,23 +54,25 @@ def is_answer_map(resume: Any) -> bool:
 
 async def begin(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -> None:
     """Set up the run's state, agenda and recorder, and record what the input does."""
-    saved, past = None, False
+    saved, past, host = None, False, run.settings.host
     if run.settings.saver is not None:
         saved, past = await (_find_root(run) if run.parent is None else _find_nested(run))
     restore(run, saved, past)
     if run.parent is not None:
         continues = saved is not None and run.agenda.caller in (None, run.call_ns) and not _is_stale(run, saved, past)
     else:
-        run_id = run.settings.config["metadata"].get("run_id")
+        run_id = run.settings.config["metadata"].get("run_id") or run.settings.run_id
         repeated = saved is not None and run_id is not None and saved.metadata.get("run_id") == str(run_id)
         continues = value is None or (repeated and not past and not isinstance(value, Command))
+        # The step that takes the input is not among `steps_used`, but its checkpoint shows that the run got that far.
+        advanced = saved is not None and repeated and value is None and saved.metadata["source"] == "loop"
+        run.recovering = host is not None and (host.steps_used > 0 or advanced)
     if continues or (isinstance(value, Command) and (saved or value.resume is not MISSING)):
         _continue(run, saved, past, None if continues else value)
         if run.parent is not None and run.agenda.unfinished() == (START,):
             _give_input(run, run.agenda.tasks[0], value)
     else:
         _start_over(run, value, own_writes)
-    host = run.settings.host
     used = host.steps_used if host and run.parent is None else 0
     at_start = bool(run.agenda.tasks) and run.agenda.tasks[0].node.name == START
     run.stop = run.step + at_start + run.settings.limit.steps - used - 1
@@ -124,9 +126,9 @@ def _tasks_of(run: "Run", saved: CheckpointTuple) -> list[Task]:
 async def _find_nested(run: "Run") -> tuple[CheckpointTuple | None, bool]:
     parent, travel, lasting = run.parent, run.root.travel, run.graph.checkpointer is True
     assert parent is not None
-    if not (lasting or parent.task.resumed or parent.attempt > 1):
+    if not lasting and (parent.starts_afresh or not (parent.task.resumed or parent.retried)):
         return None, False
-    if parent.run.recorder and (lasting or parent.attempt > 1):
+    if parent.run.recorder and (lasting or parent.retried):
         await parent.run.recorder.flush(run.blocking)
     reader = Reader.of(run)
     if travel and run.ns not in travel.visited:
@@ -148,9 +150,10 @@ async def _find_nested(run: "Run") -> tuple[CheckpointTuple | None, bool]:
 
 
 def _is_stale(run: "Run", saved: CheckpointTuple, past: bool) -> bool:
-    """Whether a subgraph's checkpoint was made for its task on a branch that the thread has since left."""
-    since = run.parent.run.agenda.since if run.parent is not None else None
-    return not past and since is not None and saved.checkpoint["id"] < since
+    """Whether a subgraph's checkpoint was made for its task in a failed attempt, or on a branch since left."""
+    assert run.parent is not None
+    since = run.parent.run.agenda.since
+    return run.parent.starts_afresh or (not past and since is not None and saved.checkpoint["id"] < since)
 
 
 def _start_over(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -> None:
@@ -181,7 +184,7 @@ def _give_input(run: "Run", task: Task, value: Any) -> None:
         task.writes = command_writes(value, run.program, run_id)
         task.goto = run.program.check_targets(targets_of(value.goto), "The input Command")
     else:
-        task.writes = input_writes(value, run.program, run_id)
+        task.writes, task.given = input_writes(value, run.program, run_id), value
     task.saved = not is_root
 
 

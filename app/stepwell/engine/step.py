@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 async def run_together(run: "Run", tasks: Sequence[Task], buffer: Buffer | None) -> None:
     """Run the tasks, meanwhile saving those that finish early and handing chunks to the stream's consumer."""
-    recorder, unsaved = run.recorder, list[Task]()
+    recorder, timeout, unsaved = run.recorder, run.graph.step_timeout or None, list[Task]()
     # With no consumer to serve, the calling thread takes tasks too, so each lane saves its own.
-    unattended = run.blocking and buffer is None
+    unattended = run.blocking and buffer is None and not timeout
 
     async def attend() -> None:
         if recorder and not run.root.closed:
@@ -52,7 +52,7 @@ async def run_together(run: "Run", tasks: Sequence[Task], buffer: Buffer | None)
         limit=run.settings.config.get("max_concurrency"),
         signal=buffer.signal if buffer else None,
     )
-    await batch.run(None if unattended else attend)
+    await batch.run(None if unattended else attend, timeout)
 
 
 def complete(run: "Run") -> None:

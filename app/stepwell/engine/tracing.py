@@ -2,14 +2,17 @@
 
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
+from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, CallbackManager
 from langchain_core.runnables.config import get_async_callback_manager_for_config, get_callback_manager_for_config
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langchain_core.tracers.context import _configure_hooks, tracing_v2_callback_var
 from langsmith.utils import tracing_is_enabled
 
 from stepwell.errors import GraphBubbleUp
+
+_UNTRACED_RUN = UUID(int=0)
 
 
 class Observer(BaseCallbackHandler):
@@ -19,7 +22,7 @@ class Observer(BaseCallbackHandler):
 
 
 def is_traced(callbacks: Any) -> bool:
-    if callbacks and not (isinstance(callbacks, list) and all(isinstance(h, Observer) for h in callbacks)):
+    if callbacks and not all(isinstance(handler, Observer) for handler in getattr(callbacks, "handlers", callbacks)):
         return True
     for variable, *_ in _configure_hooks:
         if variable.get() is not None:
@@ -27,11 +30,13 @@ def is_traced(callbacks: Any) -> bool:
     return tracing_v2_callback_var.get() is not None or bool(tracing_is_enabled())
 
 
-def with_handlers(callbacks: Any, handlers: list[Observer]) -> Any:
+def child_callbacks(callbacks: Any, handlers: list[Observer]) -> Any:
+    """What a node's models and tools report to. `dispatch_custom_event` raises unless it names a parent run."""
+    if callbacks is None or isinstance(callbacks, list):
+        listening = list(dict.fromkeys([*(callbacks or ()), *handlers]))
+        return CallbackManager(listening, listening.copy(), _UNTRACED_RUN)
     if not handlers:
         return callbacks
-    if callbacks is None or isinstance(callbacks, list):
-        return list(dict.fromkeys([*(callbacks or ()), *handlers]))
     manager = callbacks.copy()
     for handler in handlers:
         manager.add_handler(handler, inherit=True)

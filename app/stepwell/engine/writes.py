@@ -30,7 +30,9 @@ def effects_of(result: Any, program: Program, name: str) -> tuple[list[Write], S
     writes: list[Write] = []
     goto: list[Target] = []
     for item in result if several else [result]:
-        if not isinstance(item, Command):
+        if isinstance(item, Send):
+            goto += program.check_targets([item], f"Node {name!r}")
+        elif not isinstance(item, Command):
             writes += _known(_pairs(item, program, f"Node {name!r} returned"), layout)
         elif item.graph == Command.PARENT:
             raise ParentCommand(item)
@@ -41,7 +43,7 @@ def effects_of(result: Any, program: Program, name: str) -> tuple[list[Write], S
 
 
 def targets_of(choice: Any) -> Sequence[Any]:
-    return choice if isinstance(choice, list | tuple) else [choice]
+    return [*choice] if isinstance(choice, list | tuple | set | frozenset) else [choice]
 
 
 def command_writes(command: Command[Any], program: Program, run_id: Any = None) -> list[Write]:
@@ -73,7 +75,7 @@ def _pairs(update: Any, program: Program, subject: str, is_input: bool = False) 
     if isinstance(update, BaseModel):
         return _model_pairs(update, program.layout)
     _refuse_foreign(update, subject)
-    if dataclasses.is_dataclass(update) and not isinstance(update, type | Send):
+    if dataclasses.is_dataclass(update) and not isinstance(update, type):
         return [(member.name, getattr(update, member.name)) for member in dataclasses.fields(update)]
     advice = "" if is_input else ", a Command or None"
     raise InvalidUpdateError(f"{subject} {update!r:.200}. Expected dict, an instance of the state schema{advice}.")

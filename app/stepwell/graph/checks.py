@@ -31,7 +31,7 @@ def links(builder: Builder) -> Iterator[Link]:
     yield from (Link(source, target) for source, target in builder.edges)
     yield from (Link(source, target) for sources, target in builder.waiting_edges for source in sources)
     for source, branches in builder.branches.items():
-        for branch in branches:
+        for branch in branches.values():
             yield from (Link(source, target, label, True) for label, target in (branch.ends or {}).items())
     for source, spec in builder.nodes.items():
         if spec.ends:
@@ -40,7 +40,7 @@ def links(builder: Builder) -> Iterator[Link]:
 
 def _open_ended(builder: Builder) -> list[str]:
     """The nodes with a router that does not say where it may go."""
-    return [name for name, branches in builder.branches.items() if any(branch.ends is None for branch in branches)]
+    return [name for name, branches in builder.branches.items() if any(b.ends is None for b in branches.values())]
 
 
 def check(builder: Builder) -> None:

@@ -6,9 +6,10 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.graph import Graph
 from pydantic import BaseModel
 
-from stepwell.engine.pregel import ContextT, InputT, OutputT, Pregel, StateT
+from stepwell.engine.pregel import Pregel
 from stepwell.graph.drawing import draw
 from stepwell.graph.jsonschema import as_model, json_schema
+from stepwell.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
     from stepwell.graph.state import StateGraph
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 class CompiledStateGraph(Pregel[StateT, ContextT, InputT, OutputT]):
     builder: "StateGraph[StateT, ContextT, InputT, OutputT]"
+    shape: "StateGraph[StateT, ContextT, InputT, OutputT]"
+    """The builder as it was when compiled. It may have been added to since."""
 
     @property
     def context_schema(self) -> type[ContextT] | None:

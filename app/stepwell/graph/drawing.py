@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def draw(graph: "CompiledStateGraph[Any, Any, Any, Any]", xray: int | bool) -> Graph:
-    builder, drawing = graph.builder, Graph()
+    builder, drawing = graph.shape, Graph()
     drawing.nodes[START] = Node(START, START, _placeholder(START), None)
     for name, spec in builder.nodes.items():
         target = spec.action.target

@@ -34,8 +34,9 @@ def lower(builder: Builder) -> Program:
                 view(branch.input_schema) if branch.input_schema else nodes[source].view,
                 branch.ends,
                 names if branch.ends is None else {label: end for label, end in branch.ends.items() if end != END},
+                branch.input_schema is None,
             )
-            for branch in branches
+            for branch in branches.values()
         ]
     for node in nodes.values():
         node.seal()

@@ -44,6 +44,18 @@ class NodeSpec:
     ends: Mapping[str, str | None] = field(default_factory=dict)
     """Its declared Command targets, with their labels."""
 
+    @property
+    def runnable(self) -> Runnable[Any, Any]:
+        return self.action.runnable
+
+    @property
+    def metadata(self) -> dict[str, Any] | None:
+        return self.options.get("metadata")
+
+    @property
+    def retry_policy(self) -> RetryPolicy | Sequence[RetryPolicy] | None:
+        return self.options.get("retry_policy")
+
 
 @dataclass(slots=True)
 class BranchSpec:
@@ -62,7 +74,7 @@ def declared(target: Any) -> tuple[Any, Any]:
 def signature_types(target: Any) -> tuple[Any, Any]:
     function: Any = target
     if type(target) is not FunctionType:
-        if isinstance(target, Runnable):
+        if isinstance(target, Runnable | dict):
             return None, None
         function = target.sync if isinstance(target, Dual) else getattr(target, "func", target)
         function = function if inspect.isroutine(function) else function.__call__

@@ -1,12 +1,14 @@
 """The graph builder."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
 
 from stepwell.constants import END, ERROR, INTERRUPT, RESUME, START
 from stepwell.engine.action import Action, name_of
-from stepwell.engine.pregel import Breakpoints, ContextT, InputT, OutputT, Pregel, StateT
+from stepwell.engine.keywords import recognised
+from stepwell.engine.pregel import Breakpoints, Pregel
 from stepwell.graph.checks import check, check_strictly
 from stepwell.graph.compiled import CompiledStateGraph
 from stepwell.graph.lowering import lower
@@ -22,6 +24,7 @@ from stepwell.graph.node import (
 )
 from stepwell.graph.schema import Schemas
 from stepwell.types import Checkpointer
+from stepwell.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
     from stepwell.cache.base import BaseCache
@@ -44,14 +47,17 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         *,
         input_schema: type[InputT] | None = None,
         output_schema: type[OutputT] | None = None,
+        **older: type[Any] | None,
     ) -> None:
-        self.state_schema, self.context_schema = state_schema, context_schema
-        self.input_schema: Any = input_schema or state_schema
-        self.output_schema: Any = output_schema or state_schema
+        given = recognised(older, ("context_schema", "input_schema", "output_schema"))
+        self.state_schema = state_schema
+        self.context_schema: type[ContextT] | None = context_schema or given.get("context_schema")
+        self.input_schema: Any = input_schema or given.get("input_schema") or state_schema
+        self.output_schema: Any = output_schema or given.get("output_schema") or state_schema
         self.nodes: dict[str, NodeSpec] = {}
         self.edges: set[tuple[str, str]] = set()
         self.waiting_edges: set[tuple[tuple[str, ...], str]] = set()
-        self.branches: defaultdict[str, list[BranchSpec]] = defaultdict(list)
+        self.branches: defaultdict[str, dict[str, BranchSpec]] = defaultdict(dict)
         self.node_defaults: NodeDefaults = {}
         self.schemas = Schemas()
         for schema in (state_schema, self.input_schema, self.output_schema):
@@ -69,7 +75,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         """Add a function, a Runnable or a compiled graph, under the given name or its own."""
         name, target = (node, action) if isinstance(node, str) else (name_of(node), node)
         if options:
-            _check_options(options, NodeOptions)
+            options = recognised(options, NodeOptions.__optional_keys__)
         if target is None:
             raise ValueError(f"Node {name!r} needs something to run: add_node({name!r}, function).")
         if name in self.nodes:
@@ -89,8 +95,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
 
     def set_node_defaults(self, **defaults: Unpack[NodeDefaults]) -> Self:
         """Give these options to every node of this graph that lacks them."""
-        _check_options(defaults, NodeDefaults)
-        self.node_defaults.update(defaults)
+        self.node_defaults.update(recognised(defaults, NodeDefaults.__optional_keys__))
         return self
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
@@ -117,7 +122,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             ends = dict(labels) if isinstance(labels, Mapping) else {label: label for label in labels}
         if schema is not None:
             self.schemas.add(schema)
-        self.branches[source].append(BranchSpec(action, schema, ends))
+        branches, name = self.branches[source], name_of(path)
+        branches[f"{name}_{len(branches)}" if name in branches else name] = BranchSpec(action, schema, ends)
         return self
 
     def add_sequence(self, nodes: Sequence[StateNode | tuple[str, StateNode]]) -> Self:
@@ -172,10 +178,11 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             debug=debug,
             name=name,
         )
-        graph.builder = self
+        graph.builder, graph.shape = self, self._frozen()
         return graph
 
-
-def _check_options(options: Mapping[str, Any], known: Any) -> None:
-    if unknown := options.keys() - known.__optional_keys__:
-        raise TypeError(f"Unknown node option {min(unknown)!r}. The options are {sorted(known.__optional_keys__)}.")
+    def _frozen(self) -> Self:
+        twin = copy.copy(self)
+        twin.nodes, twin.edges, twin.waiting_edges = self.nodes.copy(), self.edges.copy(), self.waiting_edges.copy()
+        twin.branches = defaultdict(dict, {source: branches.copy() for source, branches in self.branches.items()})
+        return twin

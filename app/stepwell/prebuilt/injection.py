@@ -16,8 +16,8 @@ from stepwell.engine.scope import emit
 from stepwell.runtime import ExecutionInfo, Runtime, ServerInfo
 from stepwell.store.base import BaseStore
 from stepwell.types import StreamWriter
+from stepwell.typing import ContextT
 
-ContextT = TypeVar("ContextT", default=None)
 StateT = TypeVar("StateT", default=dict[str, Any])
 
 

@@ -71,7 +71,7 @@ def _normalised(part: Any, call: ToolCall, messages_key: str) -> ToolMessage | C
     if not isinstance(part, Command):
         kind = f"{type(part).__module__}.{type(part).__qualname__}"
         raise TypeError(f"Tool {call['name']!r} gave a {kind}; expected a ToolMessage or a stepwell.types.Command.")
-    if not (written := _messages_of(part, messages_key)):
+    if part.graph is not None or not (written := _messages_of(part, messages_key)):
         return part
     messages = [
         message.model_copy(update={"name": call["name"]})

@@ -1,14 +1,12 @@
 """Stores that open a database of their own, for programs that run without the server."""
 
 import asyncio
-import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Any, Self, TypedDict
 
-from stepwell.db import Database, open_database
-from stepwell.db.sqlite import SqliteDatabase
+from stepwell.checkpoint.connections import database_of
 from stepwell.store.base import IndexConfig, TTLConfig
 from stepwell.store.sql import SqlStore
 
@@ -23,13 +21,13 @@ class _Standalone(SqlStore):
 
     def __init__(
         self,
-        conn: str | sqlite3.Connection,
+        conn: Any,
         *,
         index: IndexConfig | None = None,
         ttl: TTLConfig | None = None,
         pool_config: PoolConfig | None = None,
     ) -> None:
-        super().__init__(_open(conn, pool_config or {}), index=index, ttl=ttl)
+        super().__init__(database_of(conn, (pool_config or {}).get("max_size") or 10), index=index, ttl=ttl)
         self._sweeper: Future[None] | None = None
 
     def _start_sweeper(self, minutes: float | None) -> Future[None]:
@@ -93,11 +91,3 @@ class AsyncStore(_Standalone):
         self._stop_sweeper()
         await self.database.close()
         self.database.portal.close()
-
-
-def _open(conn: object, pool: PoolConfig) -> Database:
-    if isinstance(conn, sqlite3.Connection):
-        return SqliteDatabase(conn)
-    if isinstance(conn, str):
-        return open_database(conn, pool_size=pool.get("max_size") or 10)
-    raise TypeError(f"A store takes a URL, a file's path or a sqlite3 connection, not {type(conn).__name__}.")

@@ -4,4 +4,4 @@ from stepwell.checkpoint.connected import AsyncConnected
 
 
 class AsyncSqliteSaver(AsyncConnected):
-    """Open it with `async with AsyncSqliteSaver.from_conn_string(path)`."""
+    """Open it with `async with AsyncSqliteSaver.from_conn_string(path)`, or give it an aiosqlite connection."""

@@ -7,4 +7,4 @@ __all__ = ["AsyncPostgresStore", "PoolConfig", "PostgresStore"]
 
 
 class PostgresStore(SyncStore):
-    """Takes a `postgresql://` URL."""
+    """Takes a `postgresql://` URL, or a psycopg connection or pool."""

@@ -1,0 +1,1 @@
+"""Values as bytes, in the shape that savers written for LangGraph expect."""
