@@ -13,13 +13,12 @@ from typing import Any
 import httpx2
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from stepwell.db import DatabaseUnavailable
 from stepwell.db.dialect import among
 from stepwell.db.schema.chores import webhooks
 from stepwell.runs import payload, queries, snapshots, wire
 from stepwell.runs.access import SERVER
 from stepwell.runs.dispatch import Dispatcher, Job
-from stepwell.runs.errors import Invalid
+from stepwell.runs.errors import Invalid, NotFound, Unusable
 from stepwell.runs.ledger import Page
 from stepwell.runs.records import Json, Run, now
 from stepwell.runs.services import Services
@@ -96,11 +95,9 @@ class Webhooks:
         if not (saved := await self._services.saver.aget_tuple(config)):
             return None
         try:
-            async with self._services.open_graph(row.outcome["graph_id"], "threads.read", config) as graph:
+            async with self._services.use_graph(row.outcome["graph_id"], "threads.read", config) as graph:
                 return snapshots.output_of(graph, await self._services.registry.values_of(graph, saved))
-        except DatabaseUnavailable:
-            raise
-        except Exception as error:  # The graph may be gone, or its factory may need a user.
+        except (NotFound, Unusable) as error:  # The graph may be gone, or its factory may need a user.
             log.info("The webhook of run %s gets the stored values, for want of its graph: %r", row.run_id, error)
             return snapshots.raw_values(saved)
 
