@@ -44,8 +44,6 @@ def stored_bytes(url):
 
 
 def opened(cell):
-    if cell.startswith(zstandard.FRAME_HEADER):
-        return zstandard.decompress(cell)
     return unseal(cell) if cell[1:].startswith(zstandard.FRAME_HEADER) else cell
 
 

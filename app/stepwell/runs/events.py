@@ -9,14 +9,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
-import zstandard
 from sqlalchemy import Connection, bindparam, func, select
 
+from stepwell.checkpoint.envelope import seal, unseal
 from stepwell.db.schema.runs import events
 
 EPOCH_SHIFT = 32
 COUNT_MASK = (1 << EPOCH_SHIFT) - 1
-COMPRESS_FROM = 200
 PAGE_BYTES = 2 << 20
 PAGE_ROWS = 256
 HOLE = b"null"
@@ -98,8 +97,7 @@ def fill(data: bytes, reference: Reference, fillings: Sequence[bytes]) -> bytes:
 
 
 def pack(batch: Sequence[Event]) -> Batch:
-    data = _encode(batch)
-    return Batch(batch[0].after, batch[-1].seq, zstandard.compress(data, 1) if len(data) >= COMPRESS_FROM else data)
+    return Batch(batch[0].after, batch[-1].seq, seal(_encode(batch)))
 
 
 def unpack(batches: Iterable[Batch], cursor: int) -> list[Event]:
@@ -110,7 +108,7 @@ def unpack(batches: Iterable[Batch], cursor: int) -> list[Event]:
         if after > cursor or size >= PAGE_BYTES:
             break
         if last > cursor:
-            raw = zstandard.decompress(data) if data.startswith(zstandard.FRAME_HEADER) else data
+            raw = unseal(data)
             found += [event for event in _decode(raw) if event.seq > cursor]
             cursor, size = last, size + len(raw)
     return found
