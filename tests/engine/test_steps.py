@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import operator
 import threading
 import time
@@ -515,3 +516,18 @@ def test_json_schemas_cover_any_typed_dict_and_any_value():
 def test_xray_opens_a_subgraph_of_one_node():
     drawing = wire("^>s", s=wire("^>i").compile()).compile().get_graph(xray=True)
     assert {(edge.source, edge.target) for edge in drawing.edges} == {(START, "s:i"), ("s:i", END)}
+
+
+def test_a_wide_step_keeps_few_objects_for_the_collector_to_walk():
+    counts = []
+
+    def work(number):
+        if number == 2999:
+            counts.append(len(gc.get_objects()))
+        return {"log": [number]}
+
+    graph = wire("w>$", w=work).add_conditional_edges(START, lambda s: [Send("w", n) for n in range(3000)]).compile()
+    gc.collect()
+    before = len(gc.get_objects())
+    graph.invoke({}, {"max_concurrency": 1})
+    assert (counts[0] - before) / 3000 < 5.5

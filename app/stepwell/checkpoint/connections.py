@@ -59,9 +59,8 @@ class _SameFile(Database):
 
     async def _open_once(self) -> Database:
         async with self._opening:
-            if self._opened is None:
-                self._opened = SqliteDatabase(await self._path() or ":memory:")
-            return self._opened
+            opened = self._opened = self._opened or SqliteDatabase(await self._path() or ":memory:")
+        return opened
 
     async def _path(self) -> str:
         try:
