@@ -55,12 +55,14 @@ class _SameFile(Database):
         self._opening = asyncio.Lock()
 
     async def _open(self) -> Database:
-        return self._opened or await asyncio.wrap_future(self.portal.start(self._open_once()))
+        if self._opened is not None:
+            return self._opened
+        return await asyncio.wrap_future(self.portal.start(self._open_once()))
 
     async def _open_once(self) -> Database:
         async with self._opening:
-            opened = self._opened = self._opened or SqliteDatabase(await self._path() or ":memory:")
-        return opened
+            self._opened = self._opened or SqliteDatabase(await self._path() or ":memory:")
+            return self._opened
 
     async def _path(self) -> str:
         try:
