@@ -26,7 +26,9 @@ class Items:
         index: Literal[False] | list[str] | None,
         ttl: float | NotProvided | None,
     ) -> None:
-        asked = await self._permit("put", namespace, key=key, value=value, index=index, ttl=None if isinstance(ttl, NotProvided) else ttl)
+        asked = await self._permit(
+            "put", namespace, key=key, value=value, index=index, ttl=None if isinstance(ttl, NotProvided) else ttl
+        )
         with _valid_labels():
             await self._store.aput(_whole(asked), asked["key"], asked["value"], asked["index"], ttl=asked["ttl"] or ttl)
 

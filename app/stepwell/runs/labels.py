@@ -59,7 +59,7 @@ def conditions(connection: Connection, owner_id: ColumnElement[str], wanted: Lab
     """Start from a rare label if there is one. With only common ones, the sort order's index soon fills a page."""
     first, rest = list(wanted)[:PROBED], list(wanted)[PROBED:]
     rare = next((label for label in first if connection.execute(_COUNT, {"label": label}).scalar_one() < RARE), None)
-    found = [
+    found: list[ColumnElement[bool]] = [
         owner_id.in_(select(labels.c.owner_id).where(labels.c.label == label))
         if label == rare
         else exists().where(labels.c.label == label, labels.c.owner_id == owner_id)
