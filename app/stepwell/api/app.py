@@ -16,20 +16,8 @@ from stepwell.settings import Settings
 
 def create_app(project: Project, settings: Settings | None = None) -> FastAPI:
     """Its lifespan opens the database and starts the worker."""
-    server = Server(project, settings or Settings())
     http, meta = project.http, not project.http.disable_meta
-    app = FastAPI(
-        title="stepwell",
-        version=version("stepwell"),
-        lifespan=lambda _: server.running(),
-        openapi_url="/openapi.json" if meta else None,
-        redoc_url=None,
-        redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
-    )
-    app.state.server = server
-    app.state.authenticate = authenticate = Authenticator(project, server.settings)
-    server.chores.crons.caller_for = authenticate.caller_for
+    app = _without_routes(project, settings or Settings(), documented=meta)
     groups = [
         (runs.routes, not http.disable_runs),
         (threads.routes, not http.disable_threads),
@@ -47,10 +35,34 @@ def create_app(project: Project, settings: Settings | None = None) -> FastAPI:
     for routes, enabled in groups:
         if enabled:
             app.router.routes += routes.routes
-    errors.install(app)
     custom.attach(app, project)
     app.add_middleware(_TidyPath, prefix=http.mount_prefix)
-    app.add_middleware(OriginGuard, http.cors, server.settings.allowed_hosts, authenticate.required)
+    app.add_middleware(OriginGuard, http.cors, app.state.server.settings.allowed_hosts, app.state.authenticate.required)
+    return app
+
+
+def create_worker_app(project: Project, settings: Settings) -> FastAPI:
+    """For a process that executes runs, and answers only probes and scrapes."""
+    app = _without_routes(project, settings, documented=False)
+    app.router.routes += [*system.health.routes, *metrics.routes.routes]
+    custom.share_lifespan(app, project)
+    return app
+
+
+def _without_routes(project: Project, settings: Settings, *, documented: bool) -> FastAPI:
+    server, authenticate = Server(project, settings), Authenticator(project, settings)
+    server.chores.crons.caller_for = authenticate.caller_for
+    app = FastAPI(
+        title="stepwell",
+        version=version("stepwell"),
+        lifespan=lambda _: server.running(),
+        openapi_url="/openapi.json" if documented else None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.server, app.state.authenticate = server, authenticate
+    errors.install(app)
     return app
 
 

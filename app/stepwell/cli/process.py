@@ -12,18 +12,15 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from fastapi import FastAPI
 from pydantic import ValidationError
 
-from stepwell.api import create_app, custom, errors
-from stepwell.api.auth import Authenticator
-from stepwell.api.routes import metrics, system
+from stepwell.api.app import create_app, create_worker_app
 from stepwell.cli import telemetry
 from stepwell.cli.shutdown import GracefulServer
 from stepwell.cli.supervisor import supervise
 from stepwell.db import DatabaseError, open_database
 from stepwell.registry.project import Project, ProjectError, load_project
-from stepwell.runs.server import Server, database_url
+from stepwell.runs.server import database_url
 from stepwell.settings import Settings
 
 log = logging.getLogger("stepwell")
@@ -83,7 +80,7 @@ def _run_child(options: dict[str, Any], api: bool, listeners: list[socket.socket
 def _serve(
     project: Project, settings: Settings, api: bool, listeners: list[socket.socket], ready: Callable[[], None]
 ) -> None:
-    app = create_app(project, settings) if api else _health_app(Server(project, settings))
+    app = (create_app if api else create_worker_app)(project, settings)
     http = GracefulServer(app, app.state.server)
 
     async def serve() -> None:
@@ -104,17 +101,6 @@ def _serve(
             with suppress(SystemExit, KeyboardInterrupt):
                 runner.get_loop().run_until_complete(serving)
         serving.result()
-
-
-def _health_app(server: Server) -> FastAPI:
-    app = FastAPI(lifespan=lambda _: server.running(), openapi_url=None)
-    app.state.server = server
-    app.state.authenticate = authenticate = Authenticator(server.project, server.settings)
-    server.chores.crons.caller_for = authenticate.caller_for
-    custom.share_lifespan(app, server.project)
-    app.router.routes += [*system.health.routes, *metrics.routes.routes]
-    errors.install(app)
-    return app
 
 
 def _is_shared(settings: Settings) -> bool:
