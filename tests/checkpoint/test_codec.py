@@ -126,7 +126,7 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize("value", EXAMPLES, ids=ascii)
+@pytest.mark.parametrize("value", EXAMPLES, ids=lambda value: type(value).__name__)
 def test_a_value_comes_back_with_its_type(value):
     assert exact(decode(encode(value))) == exact(value)
     assert exact(decode(encode({0: [value]}))) == exact({0: [value]})
