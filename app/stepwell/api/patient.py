@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
 from fastapi import Response
+from sse_starlette.sse import AppStatus
 from starlette.types import Receive, Scope, Send
 
 
@@ -30,7 +31,8 @@ class PatientJson(Response):
         body, gone = asyncio.create_task(self._make_body()), asyncio.create_task(_disconnect(receive))
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            while True:
+            # Set when uvicorn is told to stop. The reply then breaks off, for the client to rejoin elsewhere.
+            while not AppStatus.should_exit:
                 await asyncio.wait([body, gone], timeout=self._heartbeat_seconds, return_when=asyncio.FIRST_COMPLETED)
                 if body.done():
                     return await send({"type": "http.response.body", "body": body.result()})
