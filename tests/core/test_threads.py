@@ -124,3 +124,17 @@ def test_a_filter_may_have_thousands_of_keys(client):
     metadata = {f"k{n}": n for n in range(3000)} | {"tag": str(uuid.uuid4())}
     client.threads.create(metadata=metadata)
     assert [client.threads.count(metadata=wanted) for wanted in (metadata, {**metadata, "k7": 8})] == [1, 0]
+
+
+def test_a_listed_thread_shows_each_run_and_edit_at_once(client, thread):
+    def listed():
+        first, again = (client.threads.search(ids=[thread])[0]["values"]["log"] for _ in range(2))
+        assert first == again
+        return first
+
+    client.runs.wait(thread, "echo", input={"value": 1})
+    assert listed() == [1]
+    client.threads.update_state(thread, {"log": ["edit"]})
+    assert listed() == [1, "edit"]
+    client.runs.wait(thread, "echo", input={"value": 2})
+    assert listed() == [1, "edit", 2]

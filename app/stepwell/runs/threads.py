@@ -165,9 +165,12 @@ class Threads:
         config = snapshots.config_of(thread, caller)
         try:
             async with self._services.use_graph(graph_of(thread), "threads.read", config, user=caller.user) as graph:
-                return await self._services.registry.values_of(graph, saved)
+                values = await self._services.registry.values_of(graph, saved)
         except (NotFound, Unusable):  # One broken graph must not spoil a whole list.
             return snapshots.raw_values(saved)
+        if not self._services.registry.is_factory(graph_of(thread)):  # A factory may show each user something else.
+            self._settled.keep(thread, saved, values)
+        return values
 
     async def _filter(self, caller: Caller, query: Json) -> ThreadFilter:
         self._services.check_metadata(query["metadata"])
