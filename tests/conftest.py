@@ -121,3 +121,19 @@ def serve():
             return server
 
         yield start
+
+
+# Each folder that uses these defines its own `server`.
+@pytest.fixture
+def client(server):
+    return server.client
+
+
+@pytest.fixture
+def http(server):
+    return server.http
+
+
+@pytest.fixture
+def thread(client):
+    return client.threads.create()["thread_id"]

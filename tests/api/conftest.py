@@ -50,21 +50,6 @@ def url(server):
 
 
 @pytest.fixture
-def client(server):
-    return server.client
-
-
-@pytest.fixture
-def http(server):
-    return server.http
-
-
-@pytest.fixture
-def thread(client):
-    return client.threads.create()["thread_id"]
-
-
-@pytest.fixture
 def tag():
     """A unique value that keeps searches clear of other tests' data."""
     return new_id()

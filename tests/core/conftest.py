@@ -31,18 +31,3 @@ def server(request, _core_servers):
     seen = len(server.log)
     yield server
     print(server.log[seen:])
-
-
-@pytest.fixture
-def client(server):
-    return server.client
-
-
-@pytest.fixture
-def http(server):
-    return server.http
-
-
-@pytest.fixture
-def thread(client):
-    return client.threads.create()["thread_id"]

@@ -57,16 +57,6 @@ def server(request, _servers):
     assert not re.search("background task failed|will be tried again|Exception in ASGI", server.log[seen:])
 
 
-@pytest.fixture
-def client(server):
-    return server.client
-
-
-@pytest.fixture
-def http(server):
-    return server.http
-
-
 class Receiver(ThreadingHTTPServer):
     """Answers with each of `statuses` in turn, and then with 200."""
 

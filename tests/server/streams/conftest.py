@@ -49,11 +49,6 @@ def server(request, _stream_servers):
 
 
 @pytest.fixture
-def http(server):
-    return server.http
-
-
-@pytest.fixture
 def thread(http):
     return http.post("/threads", json={}).json()["thread_id"]
 
