@@ -240,6 +240,7 @@ def tables():
             Column("ttl_minutes", Float),
             Column("ttl_strategy", Text),
             Column("expires_at", Instant),
+            required("stamp", BigInteger),
             Index("stepwell_threads_by_created_at", "created_at"),
             Index("stepwell_threads_by_state_updated_at", "state_updated_at"),
             Index("stepwell_threads_by_status_created_at", "status", "created_at"),

@@ -8,6 +8,13 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+ROW_OF_TRUE, OUTSIDE_A_TRANSACTION = b"D\0\0\0\x0b\0\x01\0\0\0\x01\x01", b"Z\0\0\0\x05I"
+
+
+def reports_a_commit(reply):
+    """Of a transaction, or of a lone statement whose conditions held."""
+    return b"COMMIT\0" in reply or (ROW_OF_TRUE in reply and reply.endswith(OUTSIDE_A_TRANSACTION))
+
 
 class ForgetfulProxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
@@ -38,7 +45,7 @@ class ForgetfulProxy(socketserver.ThreadingTCPServer):
             for end in other:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := (source := select.select(list(other), [], [])[0][0]).recv(1 << 16):
-                if source is postgres and b"COMMIT\0" in data and self._rng.random() < self.share_lost:
+                if source is postgres and reports_a_commit(data) and self._rng.random() < self.share_lost:
                     self.lost += 1
                     return
                 other[source].sendall(data)

@@ -9,8 +9,9 @@ from sqlalchemy import Connection, Executable
 from stepwell.checkpoint import pruning, statements
 from stepwell.checkpoint.frames import SEALED
 from stepwell.checkpoint.rows import CheckpointRow, Found, Row, RowKey, Scan, WriteRow
-from stepwell.db.dialect import insert_new, prepared_insert_new, upsert
-from stepwell.db.prepared import Prepared, Write
+from stepwell.db import bulk
+from stepwell.db.dialect import insert_new, upsert
+from stepwell.db.prepared import Prepared
 from stepwell.db.schema.checkpoints import checkpoints, writes
 
 _UNSAFE = re.compile(r"[\\\x00\ud800-\udfff]")
@@ -18,15 +19,17 @@ _UNSAFE = re.compile(r"[\\\x00\ud800-\udfff]")
 
 def insert_rows(connection: Connection, rows: Sequence[Row]) -> None:
     """Storing the same rows a second time changes nothing that can be read."""
-    for statement, batch in insertions(connection, rows):
-        statement.run(connection, batch)
+    bulk.run(connection, insertions(rows))
 
 
-def insertions(connection: Connection, rows: Sequence[Row]) -> tuple[Write, Write]:
-    """The checkpoints, and the pending writes. Only the second must be inserted in order."""
-    added = [_parameters(row) for row in rows if isinstance(row, CheckpointRow)]
-    pending = [_parameters(row) for row in rows if isinstance(row, WriteRow)]
-    return (prepared_insert_new(connection.dialect.name, checkpoints), added), (statements.INSERT_WRITES, pending)
+def insertions(rows: Sequence[Row]) -> list[bulk.Write]:
+    names = "".join([column for row in rows for column in row if type(column) is str])
+    if _escape(names) is not names:
+        rows = [type(row)(*map(_escape, row)) for row in rows]
+    return [
+        (statements.INSERT_CHECKPOINTS, [row for row in rows if type(row) is CheckpointRow]),
+        (statements.INSERT_WRITES, [row for row in rows if type(row) is WriteRow]),
+    ]
 
 
 def delete_threads(connection: Connection, thread_ids: Collection[str]) -> None:
@@ -142,8 +145,7 @@ def _gather(results: Iterable[Sequence[Any]]) -> dict[str, Found]:
 
 
 def _parameters(row: Row) -> dict[str, Any]:
-    names = "".join([column for column in row if type(column) is str])
-    return dict(zip(row._fields, row if _escape(names) is names else map(_escape, row), strict=True))
+    return dict(zip(row._fields, map(_escape, row), strict=True))
 
 
 def _checkpoint_row(columns: Iterable[Any]) -> CheckpointRow:

@@ -21,6 +21,7 @@ from sqlalchemy import (
     union_all,
 )
 
+from stepwell.db.bulk import Insert
 from stepwell.db.dialect import among
 from stepwell.db.prepared import Prepared
 from stepwell.db.schema.base import Key
@@ -104,7 +105,8 @@ def scan(by_thread: bool, by_ns: bool, by_id: bool, below: bool) -> Prepared:
     return Prepared(rows.order_by(_c.id.desc(), _c.thread_id.desc(), _c.ns.desc()).limit(bindparam("most")))
 
 
-INSERT_WRITES = Prepared(writes.insert().inline())
+INSERT_CHECKPOINTS = Insert(_c, skip_taken=True)
+INSERT_WRITES = Insert(list(_w)[1:])
 WHOLE_THREAD = Prepared(select(checkpoints).where(_c.thread_id == _thread))
 THREADS_OF_RUNS = union(*(select(t.c.thread_id).where(among(t.c.run_id, "runs")) for t in (checkpoints, writes)))
 STORED_BYTES = union_all(

@@ -12,8 +12,9 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from stepwell.db import Database, DatabaseError, migrate, open_database
 from stepwell.db.schema.runs import runs, threads
 from stepwell.db.sqlite import SqliteDatabase
+from stepwell.runs.book import Page
 from stepwell.runs.dispatch import LocalDispatcher
-from stepwell.runs.ledger import Ledger, Page
+from stepwell.runs.ledger import Ledger
 from stepwell.runs.records import Thread, TtlStrategy
 from stepwell.runs.server import DEFAULT_DATABASE, database_url
 from stepwell.runs.threads import prune

@@ -30,6 +30,7 @@ class Database(ABC):
 
     name: str
     """The address without its password, for messages."""
+    dialect: str
     shared: bool
     """Whether several server processes may use it at once."""
     portal: Portal
@@ -42,6 +43,10 @@ class Database(ABC):
     @abstractmethod
     async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run an operation in a transaction. It is run again if a stale connection fails before the commit."""
+
+    async def write_once(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Like `write`, for an operation that on Postgres is a single statement, and so needs no transaction."""
+        return await self.write(operation, *args, **kwargs)
 
     @abstractmethod
     async def close(self) -> None: ...

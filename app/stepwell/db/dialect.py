@@ -12,8 +12,6 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import Text, TypeEngine
 
-from stepwell.db.prepared import Prepared
-
 
 def among(column: ColumnElement[Any], name: str) -> ColumnElement[bool]:
     """A text column is one of the list bound as `name`. Unlike IN, it is one statement for lists of any length."""
@@ -23,11 +21,6 @@ def among(column: ColumnElement[Any], name: str) -> ColumnElement[bool]:
 def insert_new(connection: Connection, table: Table) -> Insert:
     """An insert that skips rows whose key is taken."""
     return _upsert(connection.dialect.name, table, ())
-
-
-@cache
-def prepared_insert_new(dialect: str, table: Table) -> Prepared:
-    return Prepared(_upsert(dialect, table, ()))
 
 
 def upsert(connection: Connection, table: Table, replace: Sequence[str]) -> Insert:

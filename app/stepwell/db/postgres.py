@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
@@ -22,16 +22,16 @@ from stepwell.db.portal import Portal
 
 CONNECT_SECONDS = 5
 KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_USER_TIMEOUT": 15_000}
-# All LOCAL, because a pooler lends the session to others afterwards.
-BEGIN = (
-    # A frozen process must not keep its row locks.
-    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 4000;"
-    # Writes go by key, and planning each costs more than running it. A kept plan must suit a table that has grown.
-    "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
-)
+# Writes go by key, and planning each costs more than running it. A kept plan must suit a table that has grown.
+PLANNING = ("plan_cache_mode = force_generic_plan", "enable_seqscan = off", "jit = off")
+# A frozen process must not keep its row locks. All LOCAL, because a pooler lends the session to others afterwards.
+BEGIN = "; SET LOCAL ".join(["BEGIN", "idle_in_transaction_session_timeout = 4000", *PLANNING])
+
+Kind = Literal["read", "transaction", "statement"]
 
 
 class PostgresDatabase(Database):
+    dialect = "postgresql"
     shared = True
 
     def __init__(self, url: str, pool_size: int) -> None:
@@ -44,16 +44,21 @@ class PostgresDatabase(Database):
         self._dsn = f"{address}?{urlencode(options)}" if options else address
         self.name = "postgresql://" + url.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0]
         self._pool_size = pool_size
-        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+        self._pools: dict[tuple[asyncio.AbstractEventLoop, bool], _Pool] = {}
+        """By loop, and by whether it is for lone statements, whose session is set up for them."""
         self._engine: Engine | None = None
         self.behind_pooler = False
         """Known once connected. A pooler passes on neither prepared statements nor notifications."""
 
     async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(lambda connection: operation(connection, *args, **kwargs), transaction=False)
+        return await self._run(lambda connection: operation(connection, *args, **kwargs), "read")
 
     async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(lambda connection: operation(connection, *args, **kwargs), transaction=True)
+        return await self._run(lambda connection: operation(connection, *args, **kwargs), "transaction")
+
+    async def write_once(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        kind: Kind = "statement" if self._engine and not self.behind_pooler else "transaction"
+        return await self._run(lambda connection: operation(connection, *args, **kwargs), kind)
 
     async def connect(self) -> asyncpg.Connection:
         """A driver connection that belongs to the caller."""
@@ -73,21 +78,22 @@ class PostgresDatabase(Database):
 
     async def close(self) -> None:
         here = asyncio.get_running_loop()
-        for loop, pool in list(self._pools.items()):
+        for (loop, _), pool in list(self._pools.items()):
             if loop is here:
                 await pool.close()
             elif loop.is_running():
                 await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(pool.close(), loop))
         self._pools.clear()
 
-    async def _run(self, work: Callable[[Connection], T], *, transaction: bool) -> T:
-        pool = self._pools.get(asyncio.get_running_loop()) or await self._new_pool()
+    async def _run(self, work: Callable[[Connection], T], kind: Kind) -> T:
+        key = (asyncio.get_running_loop(), kind == "statement")
+        pool = self._pools.get(key) or await self._new_pool(key)
         async with pool.room:
             while True:
                 reused = bool(pool.idle)
                 held = pool.idle.pop() if reused else await self._hold()
                 try:
-                    result = await held.run(work, transaction)
+                    result = await held.run(work, kind)
                 except Exception as error:
                     if not await held.recover():
                         if reused and not held.committing:
@@ -101,11 +107,11 @@ class PostgresDatabase(Database):
                 pool.idle.append(held)
                 return result
 
-    async def _new_pool(self) -> "_Pool":
+    async def _new_pool(self, key: tuple[asyncio.AbstractEventLoop, bool]) -> "_Pool":
         """A driver connection works only on the loop that made it."""
-        pool = _Pool(self._pool_size)
-        self._pools = {loop: other for loop, other in self._pools.items() if not loop.is_closed()}
-        self._pools[asyncio.get_running_loop()] = pool
+        pool = _Pool(1 if key[1] else self._pool_size)
+        self._pools = {old: other for old, other in self._pools.items() if not old[0].is_closed()}
+        self._pools[key] = pool
         await anext(pool.lifetime)
         return pool
 
@@ -178,11 +184,16 @@ class _Pool:
 class _Held:
     def __init__(self, connection: Connection, driver: asyncpg.Connection) -> None:
         self.connection, self.driver = connection, driver
-        self.committing = False
+        self.committing = self._planned = False
 
-    async def run(self, work: Callable[[Connection], T], transaction: bool) -> T:
+    async def run(self, work: Callable[[Connection], T], kind: Kind) -> T:
         self.committing = False
-        if not transaction:
+        if kind == "statement":
+            if not self._planned:
+                await self.driver.execute("; ".join(f"SET {setting}" for setting in PLANNING))
+                self._planned = True
+            self.committing = not self.driver.is_closed()
+        if kind != "transaction":
             return await greenlet_spawn(work, self.connection)
         await self.driver.execute(BEGIN)
         result = await greenlet_spawn(work, self.connection)

@@ -21,6 +21,7 @@ OUTAGES = ("BUSY", "CANTOPEN", "CORRUPT", "FULL", "IOERR", "NOTADB", "READONLY")
 
 
 class SqliteDatabase(Database):
+    dialect = "sqlite"
     shared = False
 
     def __init__(self, source: str | sqlite3.Connection) -> None:

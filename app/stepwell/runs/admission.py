@@ -10,10 +10,10 @@ from sqlalchemy import Connection
 
 from stepwell.runs import lifecycle, payload
 from stepwell.runs.access import allowed
+from stepwell.runs.book import Page, Payload
 from stepwell.runs.dispatch import Job
 from stepwell.runs.errors import Conflict, NotFound, Refusal, StaleAnswer, TooBusy
 from stepwell.runs.labels import Labels
-from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Claim
 from stepwell.runs.records import Assistant, Json, Run, Thread
 from stepwell.runs.request import RunRequest
@@ -104,16 +104,11 @@ class Admission:
             run.due_at = page.at + timedelta(seconds=request.after_seconds)
             page.jobs.append(Job("run", page.id, request.after_seconds))
         thread.config = request.config
-        key, fingerprint = self.idempotency or (None, None)
         page.runs.append(run)
         if self.alongside:
             page.extras.append(self.alongside)
-        page.payloads[run.id] = {
-            "request": payload.pack(request.given()),
-            "secrets": secrets and payload.pack(secrets),
-            "idempotency_key": key,
-            "fingerprint": fingerprint,
-        }
+        packed = payload.pack(request.given()), payload.pack(secrets) if secrets else None
+        page.payloads[run.id] = Payload(*packed, *(self.idempotency or (None, None)))
         return run
 
     def _bind(self, thread: Thread, earlier: list[Run]) -> Json:

@@ -9,8 +9,8 @@ from stepwell.db.bus import EVERYTHING, Bus
 from stepwell.db.line import Line
 from stepwell.db.postgres import PostgresDatabase
 from stepwell.db.roster import Roster
+from stepwell.runs.book import Page
 from stepwell.runs.dispatch import Dispatcher, LocalDispatcher
-from stepwell.runs.ledger import Page
 from stepwell.runs.pulse import Pulse
 from stepwell.runs.recovery import Reconciler
 from stepwell.runs.tasks import Tasks

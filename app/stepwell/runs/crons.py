@@ -21,10 +21,10 @@ from stepwell.db.schema.runs import threads
 from stepwell.runs import labels, queries, schedules, wire
 from stepwell.runs.access import Caller, User, allowed
 from stepwell.runs.assistants import Assistants
+from stepwell.runs.book import Page
 from stepwell.runs.dispatch import Dispatcher, Job
 from stepwell.runs.errors import Invalid, NotFound, Refusal, ShuttingDown, TooBusy
 from stepwell.runs.labels import Labels
-from stepwell.runs.ledger import Page
 from stepwell.runs.listing import Listing, Window
 from stepwell.runs.records import Json, now
 from stepwell.runs.request import RunRequest

@@ -20,10 +20,10 @@ from stepwell.registry.protocol import Graph
 from stepwell.runs import lifecycle, snapshots, wire
 from stepwell.runs.access import User
 from stepwell.runs.backlog import Backlog
+from stepwell.runs.book import Page
 from stepwell.runs.errors import Fenced
 from stepwell.runs.feed import Feed, with_interrupts
 from stepwell.runs.hub import Watcher
-from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Claim, Ending, Progress, Standing
 from stepwell.runs.observing import Observer
 from stepwell.runs.records import CancelAction, RunStatus
@@ -237,6 +237,6 @@ class Execution:
         """An accepted run outlasts any outage."""
         while True:
             try:
-                return await self._services.ledger.change(self.run.thread_id, change, size=size)
+                return await self._services.ledger.change(self.run.thread_id, change, size=size, plain=True)
             except DatabaseUnavailable:
                 await asyncio.sleep(RETRY_SECONDS)

@@ -9,7 +9,7 @@ from stepwell.db.dialect import among
 from stepwell.db.schema.chores import webhooks
 from stepwell.db.schema.runs import UNFINISHED, events, runs, threads
 from stepwell.db.types import EPOCH
-from stepwell.runs.ledger import Page
+from stepwell.runs.book import Page
 from stepwell.runs.records import now
 from stepwell.runs.services import Services
 from stepwell.runs.threads import prune

@@ -10,9 +10,9 @@ from stepwell.constants import INTERRUPT
 from stepwell.engine.host import Namespace
 from stepwell.runs import events, wire
 from stepwell.runs.backlog import Backlog
+from stepwell.runs.book import Page
 from stepwell.runs.events import EPOCH_SHIFT, Event, Reference
 from stepwell.runs.hub import BUFFER_BYTES, EVENT_OVERHEAD, Hub, Watcher
-from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Claim, Ending
 from stepwell.runs.outlines import Outline, Outliner
 from stepwell.runs.records import Json, Thread
@@ -146,7 +146,7 @@ def record_edit(page: Page, thread: Thread) -> None:
     """Log a client's update to the state, which has an epoch to itself."""
     data = wire.dumps({"graph_id": thread.graph_id, "checkpoint_id": thread.checkpoint_id})
     batch = events.pack([Event(thread.last_event, (thread.epoch << EPOCH_SHIFT) + 1, "", _now(), "edit", (), data)])
-    page.events.append({"thread_id": page.id, "run_id": "", "created_at": page.at, **batch._asdict()})
+    page.events.append(("", batch))
     thread.last_event = batch.last
 
 

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, select
 from stepwell.db import Database
 from stepwell.db.dialect import among
 from stepwell.db.schema.runs import threads
+from stepwell.runs.book import Page
 from stepwell.runs.events import Batch, Event, unpack
-from stepwell.runs.ledger import Page
 
 BUFFER_BYTES = 4 << 20
 EVENT_OVERHEAD = 200
@@ -75,7 +75,7 @@ class Watcher:
             return
         if run and run.events_after:
             self._floor = run.events_after
-        if saved := [Batch(row["after"], row["last"], row["data"]) for row in page.events if self.hears(row["run_id"])]:
+        if saved := [batch for run_id, batch in page.events if self.hears(run_id)]:
             self._saved = saved
         # A reader that is handed the `end` event stops before it looks in the database.
         if (over := page.erased or bool(run and run.finished)) or saved:

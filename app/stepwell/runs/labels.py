@@ -10,9 +10,10 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, select
 
-from stepwell.db.prepared import Prepared, Write, run_together
+from stepwell.db import bulk
+from stepwell.db.prepared import Prepared
 from stepwell.db.schema.runs import labels
 
 Kind = Literal["thread", "assistant", "cron"]
@@ -24,7 +25,7 @@ RARE = 2000
 PROBED = 8
 _BY_LABEL = select(labels.c.owner_id).where(labels.c.label == bindparam("label"))
 _COUNT = select(func.count()).select_from(_BY_LABEL.limit(RARE).subquery())
-_INSERT = Prepared(insert(labels))
+_INSERT = bulk.Insert(labels.c)
 _DELETE = Prepared(delete(labels).where(*(column == bindparam(column.name) for column in labels.c)))
 
 
@@ -43,16 +44,32 @@ def of(kind: Kind, metadata: Mapping[str, Any] | None) -> Labels:
     return containing(kind, metadata).union(*wholes)
 
 
+class Relabelling:
+    """The labels to remove and to add, each with its record's id."""
+
+    def __init__(self) -> None:
+        self.removed: list[dict[str, Any]] = []
+        self._added: list[tuple[bytes, str]] = []
+
+    def add(self, key: str, old: Labels, new: Labels) -> None:
+        self.removed += [{"label": label, "owner_id": key} for label in old - new]
+        self._added += [(label, key) for label in new - old]
+
+    @property
+    def insertion(self) -> bulk.Write:
+        return _INSERT, self._added
+
+    def remove(self, connection: Connection) -> None:
+        _DELETE.run(connection, self.removed)
+
+
 def relabel(connection: Connection, changes: Collection[tuple[str, Labels, Labels]]) -> None:
-    run_together(connection, relabellings(changes))
-
-
-def relabellings(changes: Collection[tuple[str, Labels, Labels]]) -> list[Write]:
     """Each change is a record's id, its labels before, and its labels after."""
-    return [
-        (_DELETE, [{"label": label, "owner_id": key} for key, old, new in changes for label in old - new]),
-        (_INSERT, [{"label": label, "owner_id": key} for key, old, new in changes for label in new - old]),
-    ]
+    relabelling = Relabelling()
+    for change in changes:
+        relabelling.add(*change)
+    relabelling.remove(connection)
+    bulk.run(connection, [relabelling.insertion])
 
 
 def conditions(connection: Connection, owner_id: ColumnElement[str], wanted: Labels) -> list[ColumnElement[bool]]:

@@ -16,9 +16,9 @@ from typing import NamedTuple
 from stepwell.checkpoint import queries as checkpoints
 from stepwell.checkpoint.rows import CheckpointRow, Row
 from stepwell.runs import events
+from stepwell.runs.book import Page
 from stepwell.runs.dispatch import Job
 from stepwell.runs.errors import Fenced
-from stepwell.runs.ledger import Page
 from stepwell.runs.records import CancelAction, Json, Run, RunStatus, Thread
 
 LINGER = timedelta(minutes=5)
@@ -107,7 +107,7 @@ def save(page: Page, attempt: Run, progress: Progress) -> None:
         run.crashes = 0
         thread.checkpoint_id = roots[-1]
     for batch in progress.batches():
-        page.events.append({"thread_id": page.id, "run_id": run.id, "created_at": page.at, **batch._asdict()})
+        page.events.append((run.id, batch))
         thread.last_event = run.last_event = batch.last
 
 

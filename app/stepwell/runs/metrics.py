@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, or_, select
 from stepwell.checkpoint.ids import seconds_between
 from stepwell.checkpoint.rows import CheckpointRow
 from stepwell.db.schema.runs import UNFINISHED, runs
-from stepwell.runs.ledger import Page
+from stepwell.runs.book import Page
 from stepwell.runs.records import now
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120)

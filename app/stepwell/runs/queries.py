@@ -9,8 +9,8 @@ from stepwell.checkpoint import queries as checkpoints
 from stepwell.db.prepared import Prepared
 from stepwell.db.schema.runs import OF_RUN, events, requests, runs, threads
 from stepwell.runs import labels, payload
+from stepwell.runs.book import RUN_COLUMNS
 from stepwell.runs.labels import Labels
-from stepwell.runs.ledger import RUN_COLUMNS
 from stepwell.runs.records import Run, Thread
 from stepwell.runs.request import RunRequest
 

@@ -52,6 +52,8 @@ class Thread:
     ttl_minutes: float | None = None
     ttl_strategy: TtlStrategy | None = None
     expires_at: datetime | None = None
+    stamp: int = 0
+    """Drawn anew whenever the thread or one of its unfinished runs is written."""
 
     @property
     def hidden(self) -> bool:

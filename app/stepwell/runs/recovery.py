@@ -19,9 +19,9 @@ from stepwell.db.dialect import among
 from stepwell.db.prepared import Prepared
 from stepwell.db.schema.runs import RUNNING, UNFINISHED, runs, workers
 from stepwell.runs import lifecycle, queries
+from stepwell.runs.book import RUN_COLUMNS
 from stepwell.runs.dispatch import Dispatcher, Job
 from stepwell.runs.errors import Fenced
-from stepwell.runs.ledger import RUN_COLUMNS
 from stepwell.runs.lifecycle import Ending, Progress
 from stepwell.runs.records import CancelAction, Run, now
 from stepwell.runs.services import Services

@@ -16,11 +16,11 @@ from stepwell.runs import lifecycle, queries, snapshots, wire
 from stepwell.runs.access import SERVER, Caller
 from stepwell.runs.admission import Admission
 from stepwell.runs.assistants import Assistants
+from stepwell.runs.book import Page
 from stepwell.runs.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, TooBusy, Unusable
 from stepwell.runs.feed import with_interrupts
 from stepwell.runs.hub import Watcher
 from stepwell.runs.labels import Labels
-from stepwell.runs.ledger import Page
 from stepwell.runs.records import CancelAction, Json, Run, Thread
 from stepwell.runs.request import RunRequest
 from stepwell.runs.services import Services

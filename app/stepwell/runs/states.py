@@ -14,9 +14,9 @@ from stepwell.checkpoint.rows import Row
 from stepwell.registry.protocol import Graph
 from stepwell.runs import lifecycle, snapshots
 from stepwell.runs.access import Caller
+from stepwell.runs.book import Page
 from stepwell.runs.errors import Conflict, NotFound, Refusal, StaleAnswer, Unusable
 from stepwell.runs.feed import record_edit
-from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Standing
 from stepwell.runs.records import Json, Thread
 from stepwell.runs.saver import DraftSaver

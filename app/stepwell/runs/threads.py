@@ -14,9 +14,9 @@ from stepwell.checkpoint.rows import Row
 from stepwell.db.schema.runs import events
 from stepwell.runs import labels, lifecycle, queries, snapshots, wire
 from stepwell.runs.access import Caller, allowed
+from stepwell.runs.book import Page
 from stepwell.runs.errors import Conflict, NotFound, Unusable
 from stepwell.runs.labels import Labels
-from stepwell.runs.ledger import Page
 from stepwell.runs.queries import SortOrder, ThreadFilter
 from stepwell.runs.records import Json, Thread, TtlStrategy, now
 from stepwell.runs.services import Services
@@ -69,7 +69,7 @@ class Threads:
                 raise Conflict(f"Thread {page.id!r} already exists")
             return page.thread.copy()
 
-        return await self._ledger.change_with(draft.id, None, add, fresh=fresh)
+        return await self._ledger.change_with(draft.id, None, add, fresh=fresh, plain=True)
 
     async def update(self, caller: Caller, thread_id: str, metadata: Json, ttl: Ttl | None) -> Thread:
         value = {"thread_id": uuid.UUID(thread_id), "metadata": metadata}
@@ -113,7 +113,7 @@ class Threads:
             lifecycle.advance(page, page.thread)
             return page.thread.copy()
 
-        copy = await self._ledger.change_with(draft.id, None, duplicate, fresh=True)
+        copy = await self._ledger.change_with(draft.id, None, duplicate, fresh=True, plain=False)
         if source.status != "busy" and source == await self._database.read(queries.thread, thread_id):
             return copy
         # The source was moving, so its record may not describe the checkpoints that were copied.

@@ -17,9 +17,9 @@ from stepwell.db.dialect import among
 from stepwell.db.schema.chores import webhooks
 from stepwell.runs import payload, queries, snapshots, wire
 from stepwell.runs.access import SERVER
+from stepwell.runs.book import Page
 from stepwell.runs.dispatch import Dispatcher, Job
 from stepwell.runs.errors import Invalid, NotFound, Unusable
-from stepwell.runs.ledger import Page
 from stepwell.runs.records import Json, Run, now
 from stepwell.runs.services import Services
 from stepwell.runs.shapes import show_run
@@ -108,7 +108,7 @@ class Webhooks:
         if erased := [page.id for page in pages if page.erased]:
             connection.execute(_ABANDON, {"ids": erased})
         hooked = _hooked(pages)
-        if new := [_opening(run, page.payloads[run.id]["request"]) for page, run in hooked if run.id in page.payloads]:
+        if new := [_opening(run, page.payloads[run.id].request) for page, run in hooked if run.id in page.payloads]:
             connection.execute(insert(webhooks), new)
         if ended := [_closing(run, page.at) for page, run in hooked if run.finished]:
             connection.execute(_UPDATE, ended)

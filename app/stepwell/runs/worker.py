@@ -13,10 +13,10 @@ from stepwell.db.prepared import Prepared
 from stepwell.db.schema.runs import OF_RUN, requests, runs
 from stepwell.runs import lifecycle, payload
 from stepwell.runs.admission import Admission, Admitted
+from stepwell.runs.book import Page
 from stepwell.runs.dispatch import Job
 from stepwell.runs.errors import Fenced, Refusal
 from stepwell.runs.execution import Execution
-from stepwell.runs.ledger import Page
 from stepwell.runs.lifecycle import Claim
 from stepwell.runs.request import RunRequest
 from stepwell.runs.services import Services
@@ -71,7 +71,7 @@ class Worker:
         self._taken += here
         self.waiting.begin(not here)
         apply = partial(admission, worker_id=self.id if here else None)
-        committed = self._services.ledger.change_with(thread_id, admission.assistant_id, apply, fresh=fresh)
+        committed = self._services.ledger.change_with(thread_id, admission.assistant_id, apply, fresh=fresh, plain=here)
 
         def begin(_: object) -> None:
             admitted = None if committed.exception() else committed.result()

@@ -57,6 +57,11 @@ def whoami(state, config):
     return {"value": {"user": user and user.identity, **{key: seen.get(key) for key in ("user_id", "thread_id")}}}
 
 
+def meddle(state, config):
+    config["configurable"]["seen"].append("mine")
+    return {"value": config["configurable"]["seen"]}
+
+
 class Public(TypedDict):
     log: Annotated[list, operator.add]
 
@@ -77,6 +82,7 @@ nested = line(inner=line(look=lambda state: {"value": state["left"] + 1}).compil
 endless = line(spin=lambda state: {}).add_edge("spin", "spin").compile()
 secret = line(use_secret=use_secret).compile()
 identity = line(whoami=whoami).compile()
+meddler = line(meddle=meddle).compile()
 parcel = line(weigh=lambda state: {"value": Parcel(5)}, ask=lambda state: {"log": [interrupt("send?")]}).compile()
 
 _private = StateGraph(State, output_schema=Public).add_node("a", lambda state: {"value": "private", "log": ["a"]})

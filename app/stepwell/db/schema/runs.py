@@ -36,6 +36,7 @@ threads = table(
     Column("ttl_minutes", Float),
     Column("ttl_strategy", Text),
     Column("expires_at", Instant),
+    Column("stamp", BigInteger, nullable=False),
     Index(None, "status", "created_at"),
     _partial("threads_expiring", "temporary", "expires_at", where="expires_at IS NOT NULL"),
 )

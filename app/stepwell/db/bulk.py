@@ -1,0 +1,149 @@
+"""Writing many rows of several tables in one round trip, and only if other rows are as the writer last saw them.
+
+Each statement reads its rows from a table called `given`. On Postgres that is an array for each column, and the
+statements become the parts of one. On SQLite, where a statement costs no round trip, it is one row at a time.
+"""
+
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Connection
+from sqlalchemy.util import await_
+
+from stepwell.db.prepared import taken_keys
+from stepwell.db.types import DIALECTS, Json, Layout
+
+Rows = Sequence[Sequence[Any]]
+"""As the driver takes them: see `Layout.encode`."""
+
+
+class _Slots(NamedTuple):
+    """What a statement's text is made from."""
+
+    table: str
+    given: str
+    allowed: str = "true"
+    first_keys: str | None = None
+    """The array of the first column, if there are several rows."""
+    lock: str = ""
+
+
+class Statement(ABC):
+    def __init__(self, columns: Iterable[Column[Any]]) -> None:
+        self.columns = list(columns)
+        self.layout = Layout(self.columns)
+        self._names = [f'"{column.name}"' for column in self.columns]
+
+    @abstractmethod
+    def sql(self, slots: _Slots) -> str: ...
+
+    def _matching(self, slots: _Slots) -> str:
+        key = self._names[0]
+        # The second test is for the planner, which might otherwise walk a table that was small when it planned.
+        return f"stored.{key} = given.{key}" + (f" AND stored.{key} = ANY({slots.first_keys})" * bool(slots.first_keys))
+
+
+class Insert(Statement):
+    """In the order of the rows."""
+
+    def __init__(self, columns: Iterable[Column[Any]], *, skip_taken: bool = False) -> None:
+        super().__init__(columns)
+        self._on_conflict = " ON CONFLICT DO NOTHING" if skip_taken else ""
+
+    def sql(self, slots: _Slots) -> str:
+        into = f"INSERT INTO {slots.table} ({', '.join(self._names)})"
+        return f"{into} SELECT * FROM {slots.given} WHERE {slots.allowed}{self._on_conflict}"
+
+
+class Update(Statement):
+    """The first column is the key."""
+
+    def sql(self, slots: _Slots) -> str:
+        changes = ", ".join(map(_assignment, self._names[1:], self.columns[1:]))
+        where = f"{self._matching(slots)} AND {slots.allowed}"
+        return f"UPDATE {slots.table} AS stored SET {changes} FROM {slots.given} WHERE {where}"
+
+
+class Unchanged(Statement):
+    """A condition: each key is stored with the given value beside it. With `lock`, it stays so until the commit."""
+
+    def __init__(self, key: Column[Any], value: Column[Any], *, lock: bool) -> None:
+        super().__init__([key, value])
+        self._lock = lock
+
+    def sql(self, slots: _Slots) -> str:
+        key, value = self._names
+        where = f"{self._matching(slots)} AND stored.{value} = given.{value}"
+        lock = f" ORDER BY stored.{key} {slots.lock}" if self._lock else ""
+        return (
+            f"SELECT count(*) FROM (SELECT 1 FROM {slots.table} AS stored, {slots.given} WHERE {where}{lock}) AS same"
+        )
+
+
+Write = tuple[Statement, Rows]
+
+
+def run(connection: Connection, writes: Iterable[Write], conditions: Iterable[Write] = ()) -> bool:
+    """Do all the writes, in no certain order, or none if a condition fails. On Postgres it is one statement."""
+    writes, conditions = ([part for part in parts if part[1]] for parts in (writes, conditions))
+    if not (writes or conditions):
+        return True
+    driver = connection.connection.driver_connection
+    with taken_keys:
+        if isinstance(driver, sqlite3.Connection):
+            return _row_by_row(driver, writes, conditions)
+        return _all_at_once(driver, writes, conditions)
+
+
+def _row_by_row(driver: sqlite3.Connection, writes: list[Write], conditions: list[Write]) -> bool:
+    if not all(driver.execute(_for_one_row(test), row).fetchone()[0] for test, rows in conditions for row in rows):
+        return False
+    for statement, rows in writes:
+        driver.executemany(_for_one_row(statement), rows)
+    return True
+
+
+def _all_at_once(driver: Any, writes: list[Write], conditions: list[Write]) -> bool:
+    shape, arguments = [], list[Any]()
+    for statement, rows in (*conditions, *writes):
+        shape.append((statement, len(rows) > 1))
+        arguments += zip(*rows, strict=True) if len(rows) > 1 else rows[0]
+    return bool(await_(driver.fetchval(_joined(*shape), *arguments)))
+
+
+@lru_cache
+def _for_one_row(statement: Statement) -> str:
+    return statement.sql(_Slots(statement.columns[0].table.name, _given(statement, ["?"] * len(statement.columns))))
+
+
+@lru_cache(maxsize=512)
+def _joined(*shape: tuple[Statement, bool]) -> str:
+    """A lone row goes as plain values, which cost both sides less than arrays."""
+    numbers, tests, writes = count(1), ["true"], list[str]()
+    for statement, several in shape:
+        kinds = (column.type.compile(DIALECTS["postgresql"]).partition(" COLLATE")[0] for column in statement.columns)
+        values = [f"${next(numbers)}::{kind}{'[]' * several}" for kind in kinds]
+        given = _given(statement, [f"unnest({value})" for value in values] if several else values)
+        table, keys = statement.columns[0].table.fullname, values[0] if several else None
+        sql = statement.sql(_Slots(table, given, "(TABLE allowed)", keys, "FOR UPDATE OF stored"))
+        if isinstance(statement, Unchanged):
+            tests.append(f"({sql}) = {f'cardinality({keys})' if several else 1}")
+        else:
+            writes.append(f", write_{len(writes)} AS ({sql})")
+    return f"WITH allowed AS MATERIALIZED (SELECT {' AND '.join(tests)}){''.join(writes)} TABLE allowed"
+
+
+def _given(statement: Statement, values: list[str]) -> str:
+    named = (f'{value} AS "{column.name}"' for value, column in zip(values, statement.columns, strict=True))
+    return f"(SELECT {', '.join(named)}) AS given"
+
+
+def _assignment(name: str, column: Column[Any]) -> str:
+    if not isinstance(column.type, Json):
+        return f"{name} = given.{name}"
+    # Postgres stores a large value again whenever it is given one, and shares it only if it is the row's own.
+    return f"{name} = CASE WHEN stored.{name} = given.{name} THEN stored.{name} ELSE given.{name} END"
