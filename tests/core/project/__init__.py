@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 GRAPHS = Path(__file__).with_name("graphs.py")
-NAMES = """counter echo fails two_questions five budget bound nested endless secret identity meddler parcel narrow parallel
-fan"""
+NAMES = """counter echo fails two_questions five budget bound nested endless secret identity meddler parcel
+narrow parallel fan"""
 
 
 def write_config(folder, **more):
