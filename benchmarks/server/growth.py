@@ -1,6 +1,5 @@
 """How the server holds up as things grow.
 
-python -m benchmarks.server.growth storage     bytes in Postgres for long chats
 python -m benchmarks.server.growth routes      each route on an empty database and on a full one
 python -m benchmarks.server.growth auth        what an auth handler with an owner filter costs
 python -m benchmarks.server.growth soak        memory and tables over ten minutes of load
@@ -15,7 +14,6 @@ import time
 import uuid
 from pathlib import Path
 
-from benchmarks.server.prose import paragraph
 from tests.support.postgres import Postgres, query
 from tests.support.server import Server
 
@@ -54,10 +52,6 @@ def load(server, workloads, seconds):
     return json.loads(subprocess.run(command, cwd=HERE, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def megabytes(url):
-    return query(url, "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")[0][0] / 10**6
-
-
 def median_ms(call, times=31):
     samples = []
     for _ in range(times):
@@ -65,26 +59,6 @@ def median_ms(call, times=31):
         call().raise_for_status()
         samples.append(time.perf_counter() - start)
     return statistics.median(samples) * 1000
-
-
-def storage(cluster):
-    """Each turn adds 2 KB of text. Every table and index counts, and nothing is vacuumed."""
-    print("| Graph | Route | Turns | Text | Stored | State read, per message |\n|---|---|--:|--:|--:|--:|")
-    cases = [
-        ("stepwell", "wait", 400),
-        ("stepwell", "stream", 400),
-        ("langgraph", "wait", 400),
-        ("stepwell", "wait", 4000),
-    ]
-    for package, route, turns in cases:
-        with cluster.database() as url, serve(url, GRAPH_PACKAGE=package) as server:
-            thread = f"/threads/{server.client.threads.create()['thread_id']}"
-            for turn in range(turns):
-                message = {"role": "user", "content": paragraph(turn)}
-                body = {"assistant_id": "chat", "input": {"messages": [message]}, "stream_resumable": True}
-                server.http.post(f"{thread}/runs/{route}", json=body).raise_for_status()
-            read = median_ms(lambda thread=thread: server.http.get(f"{thread}/state"), 9) * 1000 / (2 * turns)
-            print(f"| {package} | {route} | {turns} | {turns / 500} MB | {megabytes(url):.2f} MB | {read:.1f} µs |")
 
 
 def fill(url, template):
@@ -184,8 +158,8 @@ def soak(cluster):
 
 
 if __name__ == "__main__":
-    measurements = {function.__name__: function for function in (storage, routes, auth, soak)}
+    measurements = {function.__name__: function for function in (routes, auth, soak)}
     if len(sys.argv) != 2 or sys.argv[1] not in measurements:
         raise SystemExit(__doc__)
-    with Postgres(durable=True, autovacuum="off" if sys.argv[1] == "storage" else "on") as scratch:
+    with Postgres(durable=True) as scratch:
         measurements[sys.argv[1]](scratch)

@@ -103,6 +103,7 @@ def tables():
             Column("base_id", Key),
             Column("base_ns", Key),
             required("hidden", Boolean),
+            Column("shortcut_id", Key),
         ],
     )
     yield (

@@ -1,6 +1,7 @@
 import random
 import string
 from contextlib import contextmanager
+from functools import cache
 from unittest.mock import patch
 
 import pytest
@@ -17,6 +18,7 @@ def thread(thread_id="t", **more):
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": "", **more}}
 
 
+@cache
 def noise(seed, length):
     """Text that compresses by only a quarter, so that sizes measure what is stored and not how well."""
     return "".join(random.Random(seed).choices(string.ascii_letters + string.digits + " ", k=length))

@@ -4,11 +4,14 @@ import copy
 import random
 from uuid import uuid4
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
+from stepwell.checkpoint import frames
 from stepwell.checkpoint.delta import diff, join, squash
+from stepwell.checkpoint.frame_cache import FrameCache
 from tests.checkpoint.support import checkpoint, noise, thread, values_of
 
 
@@ -71,6 +74,14 @@ def run(rng, saver, config, expected, enclosing=None, state=None):
     journal.flush()
 
 
+@pytest.fixture(params=["few shortcuts", "many shortcuts"])
+def shortcuts(request, monkeypatch):
+    if request.param == "many shortcuts":
+        monkeypatch.setattr(frames, "STRETCH_ROWS", 1)
+        monkeypatch.setattr(FrameCache, "get", lambda *_: (None, frames.EMPTY))
+
+
+@pytest.mark.usefixtures("shortcuts")
 @settings(max_examples=15)
 @given(seed=st.integers())
 def test_every_kept_checkpoint_reads_as_it_was_written(saver, seed):

@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 
+from stepwell.checkpoint.frames import STRETCH_ROWS
 from stepwell.checkpoint.queries import SqlTable
 from stepwell.graph import START, StateGraph, add_messages
 from stepwell.types import Send
@@ -110,3 +111,43 @@ def test_reads_do_not_slow_down_as_a_thread_ages(saver):
         assert len(list(saver.list(thread(), limit=5))) == 5
         assert len(list(saver.list(thread(), filter={"step": 4990}, limit=1))) == 1
     assert len(seen) == 5
+
+
+def rows_to_follow(saver, known=None):
+    return len(run_sql(saver, lambda connection: SqlTable(connection).find("t", "", None, known)).bases)
+
+
+def growing(steps):
+    return ({"items": [noise(item, 300) for item in range(step + 1)]} for step in steps)
+
+
+def go_on_from_a_first_read(saver, steps):
+    saver._cache.forget(["t"])
+    return record(saver, growing(steps), start=saver.get_tuple(thread()))
+
+
+@on_sql
+def test_a_thread_that_is_taken_up_afresh_gets_shortcuts(saver):
+    configs = record(saver, growing(range(200)))
+    assert rows_to_follow(saver) > 190
+    for step in range(200, 400, 10):
+        configs += go_on_from_a_first_read(saver, range(step, step + 10))
+        assert rows_to_follow(saver) < STRETCH_ROWS + 15
+    assert stored_bytes(saver) < 3 * 400 * 300
+    for known in range(340, 399, 7):
+        assert rows_to_follow(saver, ("", configs[known]["configurable"]["checkpoint_id"])) == 398 - known
+    for step in (199, 200, 201, 399):
+        saver._cache.forget(["t"])
+        assert [saver.get(configs[step])["channel_values"]] == [*growing([step])]
+
+
+@on_sql
+def test_a_shortcut_to_a_row_that_was_pruned_meanwhile_is_passed_over(saver):
+    record(saver, growing(range(100)))
+    saver._cache.forget(["t"])
+    latest = saver.get_tuple(thread())
+    saver.prune(["t"])
+    record(saver, growing([100, 101]), start=latest)
+    assert any(row.shortcut_id for row in run_sql(saver, lambda connection: SqlTable(connection).thread("t")))
+    saver._cache.forget(["t"])
+    assert [saver.get(thread())["channel_values"]] == [*growing([101])]

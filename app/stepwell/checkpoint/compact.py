@@ -23,7 +23,7 @@ from stepwell.checkpoint.history import History
 from stepwell.checkpoint.journal import Journal, Writes
 from stepwell.checkpoint.reading import Stored, StoredTuple, address, assemble
 from stepwell.checkpoint.recorder import LARGE_PART, Outlet, Recorder, pack_writes
-from stepwell.checkpoint.rows import Row, RowSink, Table
+from stepwell.checkpoint.rows import Row, RowSink, Table, WriteRow
 from stepwell.checkpoint.serde.jsonplus import JsonPlusSerializer
 from stepwell.checkpoint.unpacking import Unpacker
 
@@ -142,13 +142,13 @@ class CompactSaver(BaseCheckpointSaver, ABC):
             frame = await self.frame_of(thread_id, ns, parent_id)
         elif callers := metadata.get("parents"):
             # Any stored frame of the caller will do, and its very latest may still be on the way.
-            frame = self._in_use.get(thread_id, max(callers, key=len))[1]._replace(weight=0)
+            frame = self._in_use.get(thread_id, max(callers, key=len))[1].lent()
         rows = _Collected()
         # The cache must not hear of the checkpoint before it is accepted.
         outlet = Outlet(self, rows, self._envelope, None, self._max_state_bytes)
         recorder = Recorder(outlet, thread_id, ns, self._run_of(config, metadata), parent_id, frame)
-        recorder.put(checkpoint, metadata, changed=checkpoint["channel_values"])
-        if not await self._store(rows[0]):
+        recorder.put_absorbing(checkpoint, metadata, absorbed := self._unstored_writes(ns, parent_id))
+        if not await self._store(rows[0], absorbed):
             raise ValueError(f"The checkpoint {checkpoint['id']} is already stored. A change needs a new id.")
         self._remember(thread_id, ns, checkpoint["id"], recorder.frame)
         return address(thread_id, ns, checkpoint["id"])
@@ -163,7 +163,12 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         recorder.put_packed_writes(task_id, packed, task_path)
         await self._store(rows[0])
 
-    async def _store(self, row: Row) -> bool:
+    def _unstored_writes(self, ns: str, checkpoint_id: str | None) -> Sequence[WriteRow]:
+        """A checkpoint's writes that are still on their way, if its next child is sure to be its first."""
+        return ()
+
+    async def _store(self, row: Row, absorbed: Sequence[WriteRow] = ()) -> bool:
+        """The `absorbed` rows need no longer be stored."""
         return await self._write(lambda table: table.insert(row))
 
     async def _remove(self, thread_ids: Sequence[str], removal: Callable[[Table], None]) -> None:

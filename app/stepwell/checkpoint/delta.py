@@ -6,7 +6,7 @@ a changed line of a file alike. The search is a heuristic: a miss costs space, n
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, islice
 from typing import Any
 
 Slots = Mapping[bytes, bytes]
@@ -24,6 +24,7 @@ _SHORTEST_SEARCH = 96
 _PROBE_SIZES = (4096, 384, 32)
 """Long probes come first, because a short one may match the boilerplate of the wrong item."""
 _CONVINCING_MATCH = 512
+_MOST_SEAMS = 4
 
 
 def diff(new: bytes, slots: Slots, own: bytes | None = None) -> list[Piece]:
@@ -40,6 +41,17 @@ def diff(new: bytes, slots: Slots, own: bytes | None = None) -> list[Piece]:
     return pieces
 
 
+def diff_near(new: bytes, slots: Slots, edits: Delta) -> list[Piece]:
+    """`diff`, for bytes that may repeat what lies around some edits, however long the slots that those were in."""
+    pieces = diff(new, slots)
+    copies = (piece for edited in edits.values() for piece in edited if isinstance(piece, tuple))
+    seams = ((name, end) for name, _, end in copies if end < len(slots[name]))
+    for name, at in islice(seams, _MOST_SEAMS):
+        around = max(0, at - len(new)), at + len(new)
+        pieces = [part for p in pieces for part in (_match(p, name, slots[name], around) if type(p) is bytes else [p])]
+    return pieces
+
+
 def _borrow(piece: Piece, name: bytes, old: bytes) -> list[Piece]:
     return _match(piece, name, old) if isinstance(piece, bytes) and _worth_scanning(len(piece), old) else [piece]
 
@@ -49,11 +61,12 @@ def _worth_scanning(wanted: int, old: bytes) -> bool:
     return wanted >= _SHORTEST_SEARCH and wanted * (256 if wanted >= 8192 else 4) >= len(old)
 
 
-def _match(new: bytes, name: bytes, old: bytes) -> list[Piece]:
+def _match(new: bytes, name: bytes, old: bytes, around: tuple[int, int] | None = None) -> list[Piece]:
     """Finds the middle of a region in `old`, widens the match, and goes on with what is left on either side."""
     copies = []
     # new[start:end] is expected within old[low:high], and has been halved `misses` times without a match.
-    regions = [(0, len(new), 0, len(old), 0)]
+    low, high = around or (0, len(old))
+    regions = [(0, len(new), low, min(high, len(old)), 0)]
     while regions:
         start, end, low, high, misses = regions.pop()
         if end - start < _SHORTEST_SEARCH or misses == len(_PROBE_SIZES):

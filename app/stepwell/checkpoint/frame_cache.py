@@ -27,7 +27,7 @@ class FrameCache:
         return entry[:2] if entry else (None, EMPTY)
 
     def put(self, thread_id: str, place: Hashable, checkpoint_id: str, frame: Frame) -> None:
-        size, key = frame.size + _ENTRY_BYTES, (thread_id, place)
+        size, key = frame.footprint + _ENTRY_BYTES, (thread_id, place)
         with self._lock:
             if replaced := self._entries.get(key):
                 self._room += replaced[2]

@@ -3,9 +3,14 @@
 Small values are in every row. Each large value has a slot, and a checkpoint's slots are its frame. A row that changes
 the frame is an anchor: it holds the change as a delta against its base, the previous anchor. Any other row only names
 its base. An anchor without a base is a keyframe, and ends the chain that a read has to follow.
+
+Following a row costs as much as decoding several messages. So once a read has had to follow a long stretch of light
+anchors, the next anchor also holds a shortcut: the stretch's deltas as one. A thread that stays in memory needs none.
 """
 
 from collections.abc import Callable, Collection, Mapping
+from itertools import takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -22,22 +27,28 @@ METADATA_SLOT = b"\xc1"
 
 ROW_WEIGHT = 512
 """What following one more row costs a read, in bytes of value."""
+STRETCH_ROWS = 64
+HEAVY_ROW = 8 * ROW_WEIGHT
+"""A shortcut repeats what its rows hold, which is not worth it if they weigh more than this each."""
 
 NIL = Raw(b"\xc0")
 
 
-class Record(msgspec.Struct, array_like=True, gc=False):
+class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """A checkpoint row's data. A row with nothing large has only the first three fields."""
 
     checkpoint: Raw
     metadata: Raw
     results: Raw
-    """What the parent's tasks wrote."""
+    """What the parent's tasks wrote: each one's id, its writes, and its path if it has one."""
     large_results: list[Piece] | None = None
     """In place of `results`, as pieces of the parent's frame."""
     sizes: dict[bytes, int] | None = None
     """The length of every slot of the frame, if this row is an anchor."""
     delta: Delta = {}
+    weight: int = 0
+    """As in `Frame`."""
+    shortcut: Delta | None = None
 
 
 class WriteRecord(msgspec.Struct, array_like=True, gc=False):
@@ -47,15 +58,33 @@ class WriteRecord(msgspec.Struct, array_like=True, gc=False):
     """As pieces of the frame of the checkpoint that they follow."""
 
 
+class Stretch(NamedTuple):
+    """The latest anchors of a chain as one delta, against the frame of the row with the id `start`."""
+
+    start: str
+    start_weight: int
+    delta: Delta
+
+
 class Frame(NamedTuple):
     slots: Slots
     anchor: RowKey | None = None
     weight: int = 0
     """What a read of the chain costs, not counting rows of an enclosing graph."""
+    stretch: Stretch | None = None
+    """Set if the next anchor should hold a shortcut."""
 
     @property
     def size(self) -> int:
         return sum(map(len, self.slots.values()))
+
+    @property
+    def footprint(self) -> int:
+        return self.size + (self.weight - self.stretch.start_weight if self.stretch else 0)
+
+    def lent(self) -> "Frame":
+        """As a subgraph sees it."""
+        return Frame(self.slots, self.anchor)
 
 
 EMPTY = Frame({})
@@ -99,46 +128,84 @@ def spell(pieces: list[Piece], frame: Frame) -> bytes:
         raise DamagedDataError("Stored data refers to a value that its checkpoint lacks.") from None
 
 
+class Link(NamedTuple):
+    """An anchor, and the row that a chain goes on to."""
+
+    row: CheckpointRow
+    record: Record
+    onto: RowKey | None
+
+    @property
+    def delta(self) -> Delta:
+        return self.record.delta if self.onto == self.row.base else self.record.shortcut or {}
+
+
 class Chains:
     """The frames of one thread's rows. Asking for older rows first lets newer ones build on them."""
 
     def __init__(self, rows: Mapping[RowKey, CheckpointRow], envelope: Envelope, known: Frame = EMPTY) -> None:
         self._rows = rows
         self._envelope = envelope
+        self._known = known.anchor
         self._frames: dict[RowKey | None, Frame] = {None: EMPTY, known.anchor: known}
 
     def frame(self, row: CheckpointRow, record: Record) -> Frame:
         anchor = row.base if record.sizes is None else row.key
         if anchor not in self._frames:
-            top = row if anchor == row.key else self._base_of(row)
+            top = row if anchor == row.key else self._row_at(anchor, row)
             self._frames[anchor] = self._replay(top)
         frame = self._frames[anchor]
-        return frame if anchor is None or anchor[0] == row.ns else frame._replace(weight=0)
+        return frame if anchor is None or anchor[0] == row.ns else frame.lent()
 
-    def back_to(self, top: CheckpointRow, stops: Collection[RowKey | None]) -> list[tuple[CheckpointRow, Record]]:
+    def back_to(self, top: CheckpointRow, stops: Collection[RowKey | None]) -> list[Link]:
         """An anchor and its bases, oldest first, short of the nearest one in `stops`."""
-        chain = [top]
-        while chain[-1].base not in stops:
-            chain.append(self._base_of(chain[-1]))
-            if len(chain) > len(self._rows) + 1:
-                raise DamagedDataError(f"The stored checkpoint {top.id} is damaged: it builds on itself.")
-        return [(row, self._envelope.record(row.data)) for row in reversed(chain)]
+        return self._walk(top, stops, attrgetter("base"))
+
+    def _walk(
+        self, top: CheckpointRow, stops: Collection[RowKey | None], next_key: Callable[[CheckpointRow], RowKey | None]
+    ) -> list[Link]:
+        chain, row = list[Link](), top
+        while len(chain) <= len(self._rows):
+            chain.append(Link(row, self._envelope.record(row.data), onto := next_key(row)))
+            if onto in stops:
+                return chain[::-1]
+            row = self._row_at(onto, row)
+        raise DamagedDataError(f"The stored checkpoint {top.id} is damaged: it builds on itself.")
+
+    def _nearest(self, row: CheckpointRow) -> RowKey | None:
+        shortcut = row.shortcut(self._known) if row.base not in self._frames else None
+        return shortcut if shortcut and (shortcut in self._rows or shortcut in self._frames) else row.base
 
     def _replay(self, top: CheckpointRow) -> Frame:
-        chain = self.back_to(top, self._frames)
-        start, sizes = self._frames[chain[0][0].base], chain[-1][1].sizes or {}
+        chain = self._walk(top, self._frames, self._nearest)
+        start, last = self._frames[chain[0].onto], chain[-1].record
+        sizes = last.sizes or {}
         try:
-            delta = squash([record.delta for _, record in chain])
+            earlier, stretch = _split(start, chain)
+            delta = squash([*(link.delta for link in earlier), *([stretch.delta] if stretch else ())])
             slots = {name: join(delta[name], start.slots) if name in delta else start.slots[name] for name in sizes}
         except LookupError:
             slots = None
         if slots is None or sizes != {name: len(data) for name, data in slots.items()}:
             raise DamagedDataError(f"The stored checkpoint {top.id} is damaged: it does not fit its base.")
-        inherited = start.weight if start.anchor and start.anchor[0] == top.ns else 0
-        return Frame(slots, top.key, inherited + sum(weigh(record.delta) for row, record in chain if row.ns == top.ns))
+        return Frame(slots, top.key, last.weight, stretch)
 
-    def _base_of(self, row: CheckpointRow) -> CheckpointRow:
-        base = row.base and self._rows.get(row.base)
-        if not base:
-            raise DamagedDataError(f"The stored checkpoint {row.id} is damaged: its base {row.base_id} is missing.")
-        return base
+    def _row_at(self, key: RowKey | None, wanted_by: CheckpointRow) -> CheckpointRow:
+        if not (row := key and self._rows.get(key)):
+            missing = wanted_by.base_id
+            raise DamagedDataError(f"The stored checkpoint {wanted_by.id} is damaged: its base {missing} is missing.")
+        return row
+
+
+def _split(start: Frame, chain: list[Link]) -> tuple[list[Link], Stretch | None]:
+    """Takes off the links since the last keyframe, shortcut or change of namespace, if they deserve a shortcut."""
+    plain = [*takewhile(_is_plain, reversed(chain))][::-1]
+    earlier = chain[: len(chain) - len(plain)]
+    weight = earlier[-1].record.weight if earlier else start.weight
+    if len(plain) < STRETCH_ROWS or chain[-1].record.weight - weight > HEAVY_ROW * len(plain):
+        return chain, None
+    return earlier, Stretch(plain[0].row.base_id or "", weight, squash([link.record.delta for link in plain]))
+
+
+def _is_plain(link: Link) -> bool:
+    return link.row.base_id is not None and link.row.base_ns is None and link.row.shortcut_id is None

@@ -79,6 +79,17 @@ def _order(row: CheckpointRow) -> tuple[str, str, str]:
     return row.id, row.thread_id, row.ns
 
 
+def _row_at(spaces: dict[str, _Namespace], key: RowKey) -> CheckpointRow | None:
+    return spaces[key[0]].rows.get(key[1]) if key[0] in spaces else None
+
+
+def _link(spaces: dict[str, _Namespace], row: CheckpointRow, known: RowKey | None) -> RowKey | None:
+    """The next row to read, if there is any."""
+    shortcut = row.shortcut(known)
+    link = shortcut if shortcut and _row_at(spaces, shortcut) else row.base
+    return None if link == known else link
+
+
 class _MemoryTable:
     """Is its own sink, since a row is stored as soon as it is added."""
 
@@ -127,9 +138,9 @@ class _MemoryTable:
             following = bisect_right(space.ids, row.id)
             if following < len(space.ids) and (child := space.rows[space.ids[following]]).parent_id == row.id:
                 found.children[row.id] = child.data
-            while row and row.key != known and (base := row.base) and base != known and base not in found.bases:
-                if row := spaces[base[0]].rows.get(base[1]) if base[0] in spaces else None:
-                    found.bases[base] = row
+            while row and row.key != known and (link := _link(spaces, row, known)) and link not in found.bases:
+                if row := _row_at(spaces, link):
+                    found.bases[link] = row
         return found
 
     def scan(self, scan: Scan) -> list[CheckpointRow]:

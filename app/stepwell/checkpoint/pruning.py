@@ -100,14 +100,15 @@ class _Thread:
         if row.key in kept and row.base in retained and not orphaned:
             return None
         record = self._envelope.record(row.data)
+        record.shortcut, row = None, row._replace(shortcut_id=None)
         if row.base not in retained:
             chain = Chains(self._rows, self._envelope).back_to(row, retained)
-            delta = squash([link.delta for _, link in chain])
+            delta = squash([link.delta for link in chain])
             record.delta = {name: pieces for name, pieces in delta.items() if name in (record.sizes or ())}
-            base_ns, base_id = chain[0][0].base or (row.ns, None)
+            base_ns, base_id = chain[0].onto or (row.ns, None)
             row = row._replace(base_id=base_id, base_ns=None if base_ns == row.ns else base_ns)
         if row.key not in kept:
-            record = Record(NIL, NIL, NIL, None, record.sizes, record.delta)
+            record = Record(NIL, NIL, NIL, None, record.sizes, record.delta, record.weight)
             row = row._replace(hidden=True, parent_id=None, run_id=None)
         elif orphaned:
             record.results, record.large_results = NIL, None

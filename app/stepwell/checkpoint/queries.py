@@ -77,10 +77,11 @@ class SqlTable:
     def find(self, thread_id: str, ns: str, ids: Sequence[str] | None, known: RowKey | None) -> Found:
         known_ns, known_id = known or ("", "")
         where = {"thread": thread_id, "space": ns, "known_ns": known_ns, "known_id": known_id}
+        dialect = self._connection.dialect.name
         if ids is None:
-            rows = self._rows(statements.find_latest(), **where)
+            rows = self._rows(statements.find_latest(dialect), **where)
         else:
-            rows = self._rows(statements.find_by_id(self._connection.dialect.name), ids=_escape_all(ids), **where)
+            rows = self._rows(statements.find_by_id(dialect), ids=_escape_all(set(ids)), **where)
         return _gather(rows).get(thread_id) or Found()
 
     def scan(self, scan: Scan) -> list[CheckpointRow]:
@@ -150,7 +151,7 @@ def _parameters(row: Row) -> dict[str, Any]:
 
 def _checkpoint_row(columns: Iterable[Any]) -> CheckpointRow:
     row = CheckpointRow._make(columns)
-    if "\\" in f"{row.thread_id}{row.ns}{row.id}{row.parent_id}{row.run_id}{row.base_id}{row.base_ns}":
+    if "\\" in f"{row.thread_id}{row.ns}{row.id}{row.parent_id}{row.run_id}{row.base_id}{row.base_ns}{row.shortcut_id}":
         return CheckpointRow._make(_unescape(column) if isinstance(column, str) else column for column in row)
     return row
 

@@ -82,8 +82,8 @@ class Stored(NamedTuple):
         if self.child is not None:
             child = self.envelope.record(self.child)
             results = spell(child.large_results, self.frame) if child.large_results else child.results
-            for task_id, writes in unpacker.unpack(results) or ():
-                yield TaskWrites("", task_id, writes)
+            for task_id, writes, *path in unpacker.unpack(results) or ():
+                yield TaskWrites("".join(path), task_id, writes)
 
     def decode(self, unpacker: Unpacker) -> StoredTuple:
         row = self.row

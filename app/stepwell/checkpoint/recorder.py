@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Raw
+from ormsgpack import Fragment
 from pydantic import BaseModel
 
 from stepwell.checkpoint.base import Checkpoint, CheckpointMetadata
-from stepwell.checkpoint.delta import Delta, Piece, diff
+from stepwell.checkpoint.delta import Delta, Piece, diff, diff_near, squash
 from stepwell.checkpoint.errors import StateTooLargeError, UnstorableValueError
 from stepwell.checkpoint.frame_cache import FrameCache
 from stepwell.checkpoint.frames import (
@@ -21,12 +22,14 @@ from stepwell.checkpoint.frames import (
     Record,
     WriteRecord,
     dump,
+    spell,
     weigh,
 )
 from stepwell.checkpoint.journal import Writes
 from stepwell.checkpoint.model_lists import ModelList
 from stepwell.checkpoint.packing import pack
 from stepwell.checkpoint.rows import CheckpointRow, RowSink, WriteRow
+from stepwell.checkpoint.unpacking import Unpacker
 
 LARGE_VALUE = 256
 """From this many bytes, a state key's value gets a slot."""
@@ -73,7 +76,7 @@ class Recorder:
     def lend_frame(self) -> Frame:
         """What a subgraph's first row may build on."""
         base = self._base
-        return Frame(base.slots, base.anchor) if base.slots and self._deletions == self.outlet.deletions else EMPTY
+        return base.lent() if base.slots and self._deletions == self.outlet.deletions else EMPTY
 
     @property
     def due(self) -> bool:
@@ -95,6 +98,20 @@ class Recorder:
         written = []
         for task_id, writes in results:
             written.append([task_id, [*map(list, writes)]])
+        self._put(checkpoint, metadata, changed, written)
+
+    def put_absorbing(self, checkpoint: Checkpoint, metadata: CheckpointMetadata, rows: Sequence[WriteRow]) -> None:
+        """Add a checkpoint that holds these writes of its parent, so that they need no rows of their own."""
+        written = []
+        for row in rows:
+            record = self.outlet.envelope.write_record(row.data)
+            task_id, path = Unpacker().unpack(record.task)
+            written.append([task_id, Fragment(spell(record.writes, self.frame)), path])
+        self._put(checkpoint, metadata, checkpoint["channel_values"], written)
+
+    def _put(
+        self, checkpoint: Checkpoint, metadata: CheckpointMetadata, changed: Collection[str], written: list[Any]
+    ) -> None:
         if not (self._small and self._put_whole(checkpoint, metadata, written)):
             self._put_in_parts(checkpoint, metadata, changed, written)
         self._latest = checkpoint["id"]
@@ -118,7 +135,7 @@ class Recorder:
         if len(data) > LARGE_PART or len(data) > (outlet.max_state_bytes or LARGE_PART):
             return False
         data = outlet.envelope.close(data)
-        row = self._thread_id, self._ns, checkpoint["id"], self._latest, self._run_id, data, None, None, False
+        row = self._thread_id, self._ns, checkpoint["id"], self._latest, self._run_id, data, None, None, False, None
         outlet.sink.add(_new_row(CheckpointRow, row))
         return True
 
@@ -134,16 +151,17 @@ class Recorder:
         )
         self._check_size(sum(map(len, slots.values())) + len(record.checkpoint))
         self._small = not slots and len(record.checkpoint) + len(record.metadata) + len(record.results) < LARGE_PART
-        if len(record.results) >= LARGE_PART:
-            record.results, record.large_results = NIL, diff(bytes(record.results), self.frame.slots)
         base = self._base if self._deletions == self.outlet.deletions else EMPTY
         if not slots:
             frame = base = EMPTY
         elif slots == base.slots:
             frame = base
         else:
-            base, weight = _describe_change(record, slots, base)
-            frame = Frame(slots, (self._ns, checkpoint["id"]), weight)
+            base = _describe_change(record, slots, base)
+            frame = Frame(slots, (self._ns, checkpoint["id"]), record.weight)
+        if len(record.results) >= LARGE_PART:
+            edits = record.delta if base is self.frame else {}
+            record.results, record.large_results = NIL, diff_near(bytes(record.results), self.frame.slots, edits)
         self._add(checkpoint["id"], record, base)
         if slots or self.frame.slots:
             self._base, self._deletions = frame, self.outlet.deletions
@@ -176,11 +194,9 @@ class Recorder:
         base_ns, base_id = base.anchor or (self._ns, None)
         data = self.outlet.envelope.close(dump(record))
         elsewhere = None if base_ns == self._ns else base_ns
-        self.outlet.sink.add(
-            CheckpointRow(
-                self._thread_id, self._ns, checkpoint_id, self._latest, self._run_id, data, base_id, elsewhere
-            )
-        )
+        shortcut_id = base.stretch.start if base.stretch and record.shortcut is not None else None
+        own = self._thread_id, self._ns, checkpoint_id, self._latest, self._run_id, data
+        self.outlet.sink.add(CheckpointRow(*own, base_id, elsewhere, False, shortcut_id))
 
     def _check_size(self, size: int) -> None:
         limit = self.outlet.max_state_bytes
@@ -188,17 +204,21 @@ class Recorder:
             raise StateTooLargeError(f"The state would take {size} bytes, which is over the limit of {limit} bytes.")
 
 
-def _describe_change(record: Record, slots: dict[bytes, bytes], base: Frame) -> tuple[Frame, int]:
-    """Makes the record an anchor. Gives the frame that it builds on, and the weight of the chain that it ends."""
+def _describe_change(record: Record, slots: dict[bytes, bytes], base: Frame) -> Frame:
+    """Makes the record an anchor, and gives the frame that it builds on."""
     record.sizes = {name: len(data) for name, data in slots.items()}
     delta: Delta = {name: diff(data, base.slots, name) for name, data in slots.items() if data != base.slots.get(name)}
-    weight = base.weight + weigh(delta)
+    weight, shortcut = base.weight + weigh(delta), None
+    if base.stretch:
+        shortcut = {name: pieces for name, pieces in squash([base.stretch.delta, delta]).items() if name in slots}
+        weight = base.stretch.start_weight + weigh(shortcut)
     builds_on_base = len(delta) < len(slots) or any(len(p) > 1 or isinstance(p[0], tuple) for p in delta.values())
     if builds_on_base and weight <= CHAIN_LIMIT * sum(record.sizes.values()) + 4096:
-        record.delta = delta
-        return base, weight
+        record.delta, record.weight, record.shortcut = delta, weight, shortcut
+        return base
     record.delta = {name: [data] for name, data in slots.items()}
-    return EMPTY, weigh(record.delta)
+    record.weight = weigh(record.delta)
+    return EMPTY
 
 
 def _inline_or_slot(data: bytes, name: bytes, slots: dict[bytes, bytes]) -> Raw:
@@ -221,7 +241,7 @@ def _pack_results(written: list[Any]) -> bytes:
     try:
         return pack(written)
     except UnstorableValueError:
-        _blame([pair for _, pairs in written for pair in pairs])
+        _blame([pair for task in written for pair in task[1]])
         raise
 
 

@@ -21,6 +21,8 @@ class CheckpointRow(NamedTuple):
     """The base's namespace, if it is another."""
     hidden: bool = False
     """The checkpoint is deleted, and the row is only there as the base of others."""
+    shortcut_id: str | None = None
+    """An older row of the chain, which this one holds a second patch against. That row may have been removed."""
 
     @property
     def key(self) -> RowKey:
@@ -29,6 +31,12 @@ class CheckpointRow(NamedTuple):
     @property
     def base(self) -> RowKey | None:
         return None if self.base_id is None else (self.ns if self.base_ns is None else self.base_ns, self.base_id)
+
+    def shortcut(self, known: RowKey | None) -> RowKey | None:
+        """Unless it would pass over the row whose values the reader has."""
+        if not self.shortcut_id or (known and known[0] == self.ns and self.shortcut_id < known[1] < self.id):
+            return None
+        return self.ns, self.shortcut_id
 
 
 class WriteRow(NamedTuple):
@@ -88,7 +96,7 @@ class Table(Protocol):
         """False if the checkpoint's id is taken."""
 
     def find(self, thread_id: str, ns: str, ids: Sequence[str] | None, known: RowKey | None) -> Found:
-        """These checkpoints, or the latest, and their bases back to the `known` one."""
+        """These checkpoints, or the latest, and their chains back to the `known` row, by any shortcuts."""
 
     def scan(self, scan: Scan) -> list[CheckpointRow]: ...
 

@@ -13,7 +13,7 @@ from stepwell.checkpoint.frame_cache import FrameCache
 from stepwell.checkpoint.frames import SEALED
 from stepwell.checkpoint.queries import SqlTable
 from stepwell.checkpoint.reading import assemble
-from stepwell.checkpoint.rows import Row, RowSink, Table
+from stepwell.checkpoint.rows import Row, RowSink, Table, WriteRow
 from stepwell.db import Batcher, Database
 
 _caches: WeakKeyDictionary[Database, FrameCache] = WeakKeyDictionary()
@@ -66,7 +66,7 @@ class SqlSaver(CompactSaver):
     def _open_sink(self) -> RowSink:
         return Backlog(self.database.portal, self._batcher) if self._sink is None else self._sink
 
-    async def _store(self, row: Row) -> bool:
+    async def _store(self, row: Row, absorbed: Sequence[WriteRow] = ()) -> bool:
         if self._sink is None:
             return await super()._store(row)
         self._sink.add(row)

@@ -7,8 +7,10 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Integer,
+    Select,
     and_,
     bindparam,
+    case,
     cast,
     delete,
     func,
@@ -22,7 +24,7 @@ from sqlalchemy import (
 )
 
 from stepwell.db.bulk import Insert
-from stepwell.db.dialect import among
+from stepwell.db.dialect import among, looked_up
 from stepwell.db.prepared import Prepared
 from stepwell.db.schema.base import Key
 from stepwell.db.schema.checkpoints import checkpoints, each_of, writes
@@ -30,8 +32,9 @@ from stepwell.db.schema.checkpoints import checkpoints, each_of, writes
 HEAD, BASE, CHILD, WRITE = range(4)
 """What part a row of `find` plays."""
 
-_c, _w = checkpoints.c, writes.c
+_c, _other, _w = checkpoints.c, checkpoints.alias("other").c, writes.c
 _thread, _ns = bindparam("thread", type_=Key), bindparam("space", type_=Key)
+_known_ns, _known_id = bindparam("known_ns", type_=Key), bindparam("known_id", type_=Key)
 _NO_POSITION = cast(null(), BigInteger)
 
 
@@ -39,57 +42,72 @@ def _part(part: int) -> ColumnElement[int]:
     return literal_column(str(part), Integer).label("part")
 
 
+def _at(thread: Any, ns: Any, checkpoint_id: Any) -> ColumnElement[bool]:
+    return and_(_c.thread_id == thread, _c.ns == ns, _c.id == checkpoint_id)
+
+
+def _first(*conditions: ColumnElement[bool], by: ColumnElement[Any]) -> ColumnElement[str]:
+    ids = select(_other.id).where(*conditions).correlate_except(_other.id.table)
+    return ids.order_by(by).limit(literal_column("1")).scalar_subquery()
+
+
 def _latest(thread: ColumnElement[Any]) -> ColumnElement[bool]:
-    other = checkpoints.alias("other").c
-    newest = select(other.id).where(other.thread_id == thread, other.ns == _ns, ~other.hidden)
-    last_id = newest.order_by(other.id.desc()).limit(literal_column("1")).scalar_subquery()
-    return and_(_c.thread_id == thread, _c.ns == _ns, _c.id == last_id)
+    return _at(thread, _ns, _first(_other.thread_id == thread, _other.ns == _ns, ~_other.hidden, by=_other.id.desc()))
 
 
 @cache
-def find_latest() -> Prepared:
-    return _find(_latest(_thread), children=False)
+def find_latest(dialect: str) -> Prepared:
+    return _find(dialect, select(checkpoints).where(_latest(_thread)), children=False)
 
 
 @cache
 def find_latest_of_each(dialect: str) -> Prepared:
-    return _find(_latest(each_of(dialect, "threads").c.value), children=False)
+    wanted = each_of(dialect, "threads")
+    joined, row = looked_up(dialect, wanted, checkpoints, _latest(wanted.c.value))
+    return _find(dialect, select(*row).select_from(joined), children=False)
 
 
 @cache
 def find_by_id(dialect: str) -> Prepared:
-    wanted = each_of(dialect, "ids").c.value
-    return _find(and_(_c.thread_id == _thread, _c.ns == _ns, _c.id.in_(select(wanted)), ~_c.hidden), children=True)
+    wanted = each_of(dialect, "ids")
+    joined, row = looked_up(dialect, wanted, checkpoints, _at(_thread, _ns, wanted.c.value))
+    return _find(dialect, select(*row).select_from(joined).where(~row.hidden), children=True)
 
 
-def _find(is_head: ColumnElement[bool], *, children: bool) -> Prepared:
+def _find(dialect: str, wanted: Select[Any], *, children: bool) -> Prepared:
     """The heads, their chains of bases and their writes, in one statement so that they come from one commit."""
-    heads = select(checkpoints).where(is_head).cte("heads").prefix_with("MATERIALIZED")
-    chain = select(_part(HEAD), heads).cte("chain", recursive=True)
-    base_ns = func.coalesce(chain.c.base_ns, chain.c.ns)
-    known_ns, known_id = bindparam("known_ns", type_=Key), bindparam("known_id", type_=Key)
-    # UNION, not UNION ALL: heads share bases, and damaged rows may form a loop.
-    chain = chain.union(
-        select(_part(BASE), checkpoints).where(
-            and_(_c.thread_id == chain.c.thread_id, _c.ns == base_ns, _c.id == chain.c.base_id),
-            or_(chain.c.id != known_id, chain.c.ns != known_ns),
-            or_(chain.c.base_id != known_id, base_ns != known_ns),
-        )
-    )
-    written = (_w.thread_id, _w.ns, _w.checkpoint_id, null(), _w.run_id, _w.data, null(), null(), null(), _w.position)
+    heads = wanted.cte("heads").prefix_with("MATERIALIZED")
+    # Keys only, since UNION copies and compares its rows. Not UNION ALL: heads share bases, and damage may form a loop.
+    chain = _links(heads.c).cte("chain", recursive=True)
+    joined, row = looked_up(dialect, chain, checkpoints, _at(*chain.c))
+    chain = chain.union(_links(row).select_from(joined))
+    joined, row = looked_up(dialect, chain, checkpoints, _at(*chain.c))
     parts = [
-        select(chain, _NO_POSITION),
-        select(_part(WRITE), *written).where(
-            _w.thread_id == heads.c.thread_id, _w.ns == heads.c.ns, _w.checkpoint_id == heads.c.id
-        ),
+        select(_part(HEAD), heads, _NO_POSITION),
+        select(_part(BASE), *row, _NO_POSITION).select_from(joined).where(_is_news(chain.c)),
     ]
+    head = heads.c
+    of_head = and_(_w.thread_id == head.thread_id, _w.ns == head.ns, _w.checkpoint_id == head.id)
+    joined, row = looked_up(dialect, heads, writes, of_head)
+    written = (row.thread_id, row.ns, row.checkpoint_id, null(), row.run_id, row.data, null(), null(), null(), null())
+    parts.append(select(_part(WRITE), *written, row.position).select_from(joined))
     if children:
-        other = checkpoints.alias("other").c
-        later = select(other.id).where(other.thread_id == heads.c.thread_id, other.ns == heads.c.ns)
-        next_id = later.where(other.id > heads.c.id).order_by(other.id).limit(literal_column("1")).scalar_subquery()
-        is_next = and_(_c.thread_id == heads.c.thread_id, _c.ns == heads.c.ns, _c.id == next_id)
-        parts.append(select(_part(CHILD), checkpoints, _NO_POSITION).where(is_next, _c.parent_id == heads.c.id))
+        next_id = _first(_other.thread_id == head.thread_id, _other.ns == head.ns, _other.id > head.id, by=_other.id)
+        joined, row = looked_up(dialect, heads, checkpoints, _at(head.thread_id, head.ns, next_id))
+        parts.append(select(_part(CHILD), *row, _NO_POSITION).select_from(joined).where(row.parent_id == head.id))
     return Prepared(union_all(*parts))
+
+
+def _is_news(row: Any) -> ColumnElement[bool]:
+    return or_(row.id != _known_id, row.ns != _known_ns)
+
+
+def _links(row: Any) -> Select[Any]:
+    """The key of the next row to read: what `CheckpointRow.shortcut` gives if that row is there, or else the base."""
+    target = _first(_other.thread_id == row.thread_id, _other.ns == row.ns, _other.id == row.shortcut_id, by=_other.id)
+    passes_known = and_(row.ns == _known_ns, row.shortcut_id < _known_id, _known_id < row.id)
+    link = case((or_(row.shortcut_id.is_(None), passes_known), row.base_id), else_=func.coalesce(target, row.base_id))
+    return select(row.thread_id, func.coalesce(row.base_ns, row.ns).label("ns"), link.label("id")).where(_is_news(row))
 
 
 @cache

@@ -5,7 +5,21 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, Connection, Dialect, Insert, Table, TypeDecorator, bindparam
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Connection,
+    Dialect,
+    FromClause,
+    Insert,
+    Join,
+    Table,
+    TypeDecorator,
+    bindparam,
+    literal_column,
+    select,
+    true,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -16,6 +30,17 @@ from sqlalchemy.types import Text, TypeEngine
 def among(column: ColumnElement[Any], name: str) -> ColumnElement[bool]:
     """A text column is one of the list bound as `name`. Unlike IN, it is one statement for lists of any length."""
     return _Among(column, bindparam(name, type_=_TextList())).as_comparison(1, 2)
+
+
+def looked_up(dialect: str, each: FromClause, table: Table, by_key: ColumnElement[bool]) -> tuple[Join, Any]:
+    """A join that looks in the table's index once for each row, and the table's columns in it.
+
+    Left to choose, Postgres reads all of a table that is small, and keeps that plan while the table grows.
+    """
+    if dialect == "sqlite":
+        return each.join(table, by_key), table.c
+    found = select(table).where(by_key).correlate_except(table).offset(literal_column("0")).lateral()
+    return each.join(found, true()), found.c
 
 
 def insert_new(connection: Connection, table: Table) -> Insert:

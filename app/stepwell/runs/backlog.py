@@ -9,11 +9,11 @@ import os
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
-from stepwell.checkpoint.rows import CheckpointRow, Row
+from stepwell.checkpoint.rows import CheckpointRow, Row, WriteRow
 from stepwell.runs import events
 from stepwell.runs.events import Batch, Event
 from stepwell.runs.hub import EVENT_OVERHEAD
@@ -38,6 +38,8 @@ class Backlog:
         self._rows: list[Row] = []
         self._events: list[Event] = []
         self._rows_in_flight: list[Row] = []
+        self._head_writes: dict[str, list[WriteRow]] = {}
+        self._absorbed: list[WriteRow] = []
         self._row_bytes = self._event_bytes = self._saves = 0
         self._spool = _Spool()
         self._timer: asyncio.TimerHandle | None = None
@@ -48,7 +50,8 @@ class Backlog:
         self.heads: dict[str, str] = {}
         """The id of the latest checkpoint that was added to each namespace."""
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row, absorbed: Sequence[WriteRow] = ()) -> None:
+        """The row holds what the `absorbed` ones do, so those that are still here are dropped."""
         if row.thread_id != self.thread_id:
             raise ValueError(f"A run saves to its own thread, and a graph inside it named another: {row.thread_id!r}")
         with self._lock:
@@ -56,7 +59,16 @@ class Backlog:
             self._row_bytes += len(row.data) + ROW_OVERHEAD
             if isinstance(row, CheckpointRow):
                 self.heads[row.ns] = row.id
+                self._head_writes.pop(row.ns, None)
+                self._absorbed += absorbed
+            elif self.heads.get(row.ns) == row.checkpoint_id:
+                self._head_writes.setdefault(row.ns, []).append(row)
         self._schedule(ROW_DELAY)
+
+    def writes_after(self, ns: str, checkpoint_id: str | None) -> Sequence[WriteRow]:
+        """Those that are still here, if the checkpoint is the latest that was added."""
+        with self._lock:
+            return [*self._head_writes.get(ns, ())] if self.heads.get(ns) == checkpoint_id else ()
 
     def add_event(self, event: Event) -> None:
         with self._lock:
@@ -151,6 +163,9 @@ class Backlog:
         """All the rows, so that no event is stored before the checkpoint that it refers to."""
         with self._lock:
             rows, self._rows, self._row_bytes = self._rows, [], 0
+            if absorbed := set(map(id, self._absorbed)):
+                rows = [row for row in rows if id(row) not in absorbed]
+            self._head_writes, self._absorbed = {}, []
             spooled, latest = self._spool.pop(SAVE_BYTES), list[Event]()
             if not self._spool:
                 latest, self._events, self._event_bytes = self._events, [], 0

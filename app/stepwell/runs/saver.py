@@ -1,14 +1,14 @@
 """Savers whose rows go through the ledger, which fences them."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
 from stepwell.checkpoint.queries import SqlTable, insert_rows
 from stepwell.checkpoint.reading import Stored
-from stepwell.checkpoint.rows import Row, Table
+from stepwell.checkpoint.rows import Row, Table, WriteRow
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.db import DatabaseUnavailable
 from stepwell.runs.backlog import Backlog
@@ -34,6 +34,14 @@ class AttemptSaver(SqlSaver):
         if self._backlog.blocked and self._backlog.holds(ns):
             raise RuntimeError("An async node must call this subgraph with `await graph.ainvoke(...)`, not `invoke`.")
         return await super().find(thread_id, ns, checkpoint_id)
+
+    def _unstored_writes(self, ns: str, checkpoint_id: str | None) -> Sequence[WriteRow]:
+        return self._backlog.writes_after(ns, checkpoint_id)
+
+    async def _store(self, row: Row, absorbed: Sequence[WriteRow] = ()) -> bool:
+        self._backlog.add(row, absorbed)
+        await self._backlog.aflush()
+        return True
 
     async def _read(self, operation: Callable[[Table], T]) -> T:
         """An accepted run outlasts any outage."""

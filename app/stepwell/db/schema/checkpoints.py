@@ -21,6 +21,7 @@ checkpoints = table(
     Column("base_id", Key),
     Column("base_ns", Key),
     Column("hidden", Boolean, nullable=False),
+    Column("shortcut_id", Key),
 )
 
 writes = table(
