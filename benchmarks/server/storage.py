@@ -41,6 +41,7 @@ CASES = {
     "document": Case("document", first={"document": text(200)}),
     "resent": Case("document", every={"document": text(20)}),
     "prompt": Case("chat", configurable={"system_prompt": text(10)}),
+    "delta": Case("delta"),
     "subgraph": Case("subgraph"),
     "agent": Case("agent"),
 }

@@ -2,14 +2,15 @@
 
 import importlib
 import operator
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from server_graphs import PACKAGE, Chat, chat, double, echo, sequence
+from server_graphs import PACKAGE, Chat, add_messages, chat, double, echo, sequence
 
 create_agent = importlib.import_module("stepwell.agents" if PACKAGE == "stepwell" else "langchain.agents").create_agent
+DeltaChannel = importlib.import_module(f"{PACKAGE}.channels").DeltaChannel
 WINDOW = 20
 
 
@@ -18,10 +19,20 @@ class Desk(Chat, total=False):
     document: str
 
 
+def add_batches(messages, batches):
+    return add_messages(messages, [message for batch in batches for message in batch])
+
+
+class Deltas(TypedDict):
+    messages: Annotated[list, DeltaChannel(add_batches, snapshot_frequency=50)]
+
+
 class ToolUser(BaseChatModel):
     """Calls a tool once, and then answers."""
 
-    _llm_type = "tool-user"
+    @property
+    def _llm_type(self):
+        return "tool-user"
 
     def bind_tools(self, tools, **options):
         return self
@@ -58,5 +69,6 @@ window = sequence(Chat, trim=trim)
 edited = sequence(Chat, amend=amend)
 files = sequence(Desk, file=file)
 document = sequence(Desk, answer=answer)
+delta = sequence(Deltas, answer=answer)
 subgraph = sequence(Chat, inner=chat)
 agent = create_agent(ToolUser(), [double])

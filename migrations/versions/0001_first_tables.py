@@ -150,11 +150,20 @@ def tables():
         ],
     )
     yield (
+        "stepwell_request_parts",
+        [
+            Column("thread_id", Key, primary_key=True),
+            Column("digest", Key, primary_key=True),
+            required("data", LargeBinary),
+        ],
+    )
+    yield (
         "stepwell_run_requests",
         [
             Column("thread_id", Key, primary_key=True),
             Column("number", Integer, primary_key=True),
             required("data", LargeBinary),
+            Column("digests", Text),
         ],
     )
     yield (

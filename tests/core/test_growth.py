@@ -63,3 +63,26 @@ def test_stateless_runs_leave_no_row(serve, database_url, tmp_path):
     server.client.runs.wait(None, "five", input={})
     list(server.client.runs.stream(None, "two_questions", input={}))
     eventually(lambda: table_sizes(database_url) == before)
+
+
+def test_runs_share_the_large_values_that_they_repeat_until_the_last_is_deleted(client, http, thread):
+    prompt, document, note = (random.Random(seed).randbytes(10_000).hex() for seed in range(3))
+    assistant = client.assistants.create("five", config={"configurable": {"prompt": prompt}})["assistant_id"]
+    inputs = [{"value": document, "log": [n]} for n in range(5)] + [{"value": note}]
+    for given in inputs:
+        run = client.runs.create(thread, assistant, input=given)
+        assert client.runs.join(thread, run["run_id"])["value"] == given["value"]
+
+    def stored():
+        return http.get(f"/threads/{thread}/storage").json()["run_bytes"] // 10_000
+
+    runs = client.runs.list(thread)[::-1]
+    assert [run["kwargs"]["input"] for run in runs] == inputs
+    assert stored() == 3
+    for run in runs[:4]:
+        client.runs.delete(thread, run["run_id"])
+    kwargs = client.runs.get(thread, runs[4]["run_id"])["kwargs"]
+    assert (kwargs["input"], kwargs["config"]["configurable"]["prompt"]) == (inputs[4], prompt)
+    for run, left in zip(runs[4:], (2, 0), strict=True):
+        client.runs.delete(thread, run["run_id"])
+        assert stored() == left

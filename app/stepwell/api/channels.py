@@ -230,6 +230,11 @@ class Channels:
         for node, values in json.loads(event.data).items():
             if node == "__interrupt__":
                 graph.interrupted = True
+            elif event.reference:  # Then it is the only member, and its data must keep its holes.
+                old, new = (wire.dumps(start)[:-2] for start in ({node: 0}, {"node": node, "values": 0}))
+                self._emit(
+                    "updates", graph.ns, new + event.data[len(old) :], event.reference.moved(len(new) - len(old))
+                )
             elif node != "__metadata__":
                 self._emit("updates", graph.ns, {"node": node, "values": {} if values is None else values})
 

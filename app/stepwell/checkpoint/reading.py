@@ -56,6 +56,7 @@ class Stored(NamedTuple):
     def outline(self, unpacker: Unpacker) -> Checkpoint:
         """The checkpoint with `None` in place of each large value."""
         checkpoint: Checkpoint = unpacker.unpack(self.frame.slots.get(CHECKPOINT_SLOT) or self.record.checkpoint)
+        checkpoint["id"] = self.row.id
         return checkpoint
 
     def values(self, keys: Collection[str], unpacker: Unpacker) -> dict[str, Any]:

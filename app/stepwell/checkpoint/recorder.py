@@ -35,7 +35,7 @@ LARGE_VALUE = 256
 """From this many bytes, a state key's value gets a slot."""
 LARGE_PART = 640
 """The same for the rest of a checkpoint, for its metadata and for writes."""
-CHAIN_LIMIT = 3
+CHAIN_LIMIT = 8
 """A keyframe is written once a read of the chain would cost this many times the frame's size."""
 
 _new_row = tuple.__new__  # Three times as fast as calling a named tuple's class.
@@ -144,8 +144,9 @@ class Recorder:
     ) -> None:
         slots: dict[bytes, bytes] = {}
         values = self._take_large_values(checkpoint["channel_values"], changed, slots)
+        outline = {**checkpoint, "id": None, "channel_values": values}  # The row's key has the id.
         record = Record(
-            _inline_or_slot(_pack_checkpoint({**checkpoint, "channel_values": values}), CHECKPOINT_SLOT, slots),
+            _inline_or_slot(_pack_checkpoint(outline), CHECKPOINT_SLOT, slots),
             _inline_or_slot(_pack_named(metadata, "the metadata"), METADATA_SLOT, slots),
             Raw(_pack_results(written)),
         )

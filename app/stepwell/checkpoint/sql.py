@@ -12,7 +12,7 @@ from stepwell.checkpoint.compact import CompactSaver, T
 from stepwell.checkpoint.frame_cache import FrameCache
 from stepwell.checkpoint.frames import SEALED
 from stepwell.checkpoint.queries import SqlTable
-from stepwell.checkpoint.reading import assemble
+from stepwell.checkpoint.reading import StoredTuple, assemble
 from stepwell.checkpoint.rows import Row, RowSink, Table, WriteRow
 from stepwell.db import Batcher, Database
 
@@ -48,7 +48,7 @@ class SqlSaver(CompactSaver):
         threads = await self.database.read(queries.find_latest, thread_ids)
         return {thread_id: self._decode(assemble(found, SEALED)[0]) for thread_id, found in threads.items()}
 
-    async def aget_many(self, thread_id: str, ns: str, ids: Sequence[str]) -> list[CheckpointTuple]:
+    async def aget_many(self, thread_id: str, ns: str, ids: Sequence[str]) -> list[StoredTuple]:
         """Those of the checkpoints that exist, oldest first, in one query."""
         found = await self._read(lambda table: table.find(thread_id, ns, ids, None))
         return [self._decode(stored) for stored in assemble(found, SEALED)] if found.heads else []

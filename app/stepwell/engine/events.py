@@ -25,11 +25,15 @@ def _view(run: "Run", stream: "Stream") -> View:
     return stream.view or run.program.shown if stream.ns == run.path else run.output_view
 
 
+def _is_as_stored(run: "Run") -> bool:
+    return not run.agenda.amendments and not run.program.layout.untracked
+
+
 def values(
     run: "Run", written: Any = None, interrupts: tuple[Interrupt, ...] = (), state: dict[str, Any] | None = None
 ) -> None:
     """Show the state, or `state` in its place. Given the `written` keys, only to streams that see one of them."""
-    exact = state is None and not interrupts and not run.agenda.amendments and not run.program.layout.untracked
+    exact = state is None and not interrupts and _is_as_stored(run)
     for stream in run.streams:
         view = _view(run, stream)
         if "values" in stream.modes and (written is None or view.sees(written)):
@@ -133,6 +137,8 @@ def checkpoint(run: "Run") -> None:
         "next": [task.node.name for task in tasks],
         "tasks": [_planned(run, task) for task in tasks],
     }
+    if (host := run.settings.host) and host.on_checkpoint and recorder.stored_id and _is_as_stored(run):
+        host.on_checkpoint(run.path, recorder.id, payload["values"])
     _report(run, "checkpoint", recorder.metadata["step"], payload)
 
 

@@ -37,6 +37,8 @@ class Host:
     """`configurable` keys to keep out of metadata, beside those whose names give them away."""
     around_task: Callable[[str, Namespace, int], AbstractContextManager[object]] | None = None
     """Entered around each task, in its context, with the node, the namespace and the step."""
+    on_checkpoint: Callable[[Namespace, str, Any], object] | None = None
+    """Before a checkpoint is reported, given its values and the id of one in the journal that holds exactly those."""
 
 
 class RunResult(NamedTuple):

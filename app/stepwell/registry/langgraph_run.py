@@ -98,6 +98,8 @@ class LangGraphRun:
                     continue
                 if mode == "updates" and not ns and isinstance(data, dict) and INTERRUPT in data:
                     self._paused = True
+                if mode == "checkpoints" or (mode == "debug" and data["type"] == "checkpoint"):
+                    self._vouch_for(ns, data.get("payload", data))
                 if mode in self._modes:
                     self._host.listener.chunk(mode, ns, _shown(mode, data))
 
@@ -115,6 +117,13 @@ class LangGraphRun:
             await asyncio.sleep(0)  # A subgraph streams its values a turn before it hands over their checkpoint.
             checkpoint_id = self._checkpoint_of(ns, values)
         self._host.listener.values(ns, values, our_interrupts(asked), checkpoint_id)
+
+    def _vouch_for(self, ns: Namespace, report: dict[str, Any]) -> None:
+        """An input's checkpoint is reported before it is handed over, and has its parent's values."""
+        configs = [report["config"], report["parent_config"] if report["metadata"]["source"] == "input" else None]
+        alike = [config["configurable"].get("checkpoint_id") for config in configs if config]
+        if self._host.on_checkpoint and (holder := self._checkpoint_of(ns, report["values"])) and holder in alike:
+            self._host.on_checkpoint(ns, holder, report["values"])
 
     def _checkpoint_of(self, ns: Namespace, values: Any) -> str | None:
         """The id of the latest checkpoint, if reading it back would give these very values."""

@@ -89,7 +89,7 @@ class Admission:
         return page.thread
 
     def _enter(
-        self, page: Page, thread: Thread, assistant: Assistant, request: RunRequest, secrets: Json | None
+        self, page: Page, thread: Thread, assistant: Assistant, request: RunRequest, secrets: bytes | None
     ) -> Run:
         thread.run_count += 1
         thread.assistant_id, thread.graph_id = assistant.id, assistant.graph_id
@@ -107,8 +107,7 @@ class Admission:
         page.runs.append(run)
         if self.alongside:
             page.extras.append(self.alongside)
-        packed = payload.pack(request.given()), payload.pack(secrets) if secrets else None
-        page.payloads[run.id] = Payload(*packed, *(self.idempotency or (None, None)))
+        page.payloads[run.id] = Payload(payload.pack(request), secrets, *(self.idempotency or (None, None)))
         return run
 
     def _bind(self, thread: Thread, earlier: list[Run]) -> Json:

@@ -73,7 +73,7 @@ class Backlog:
     def add_event(self, event: Event) -> None:
         with self._lock:
             self._events.append(event)
-            self._event_bytes += len(event.data) + EVENT_OVERHEAD
+            self._event_bytes += len(event.data) + EVENT_OVERHEAD + (event.reference.size if event.reference else 0)
             if self._event_bytes >= BATCH_BYTES and not self._closed:
                 self._spool.push(events.pack(self._events))
                 self._events, self._event_bytes = [], 0

@@ -7,7 +7,7 @@ from operator import attrgetter
 from secrets import randbits
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, select, tuple_
+from sqlalchemy import Connection, delete, select
 
 from stepwell.checkpoint import queries as checkpoints
 from stepwell.checkpoint.rows import Row
@@ -16,9 +16,9 @@ from stepwell.db.bulk import Insert, Unchanged, Update, Write
 from stepwell.db.dialect import among
 from stepwell.db.prepared import Prepared
 from stepwell.db.schema.assistants import assistants
-from stepwell.db.schema.runs import UNFINISHED, events, requests, runs, threads
+from stepwell.db.schema.runs import UNFINISHED, events, request_parts, requests, runs, threads
 from stepwell.db.types import Layout
-from stepwell.runs import labels
+from stepwell.runs import labels, payload
 from stepwell.runs.dispatch import Job
 from stepwell.runs.events import Batch
 from stepwell.runs.records import RUN_FIELDS, THREAD_FIELDS, Assistant, Run, Thread, now, run_values, thread_values
@@ -42,21 +42,18 @@ _INSERT_THREADS, _INSERT_RUNS, _INSERT_REQUESTS, _INSERT_EVENTS = (
 _UPDATE_THREADS = Update(threads.c)
 _UPDATE_RUNS = Update([runs.c.id, *RUN_COLUMNS[_RUN_CHANGES:]])
 _FINISH_RUNS = Update([*_UPDATE_RUNS.columns, runs.c.secrets])
-_NUMBERS = select(runs.c.thread_id, runs.c.number).where(among(runs.c.id, "ids"))
-_DELETE_RUNS = [
-    Prepared(delete(requests).where(tuple_(requests.c.thread_id, requests.c.number).in_(_NUMBERS))),
-    Prepared(delete(runs).where(among(runs.c.id, "ids"))),
-]
+_INSERT_PARTS = Insert(request_parts.c, skip_taken=True)
+_DELETE_RUNS = Prepared(delete(runs).where(among(runs.c.id, "ids")))
 _DELETE_THREADS = [
     Prepared(delete(key.table).where(among(key, "ids")))
-    for key in (events.c.thread_id, requests.c.thread_id, runs.c.thread_id, threads.c.id)
+    for key in (events.c.thread_id, request_parts.c.thread_id, requests.c.thread_id, runs.c.thread_id, threads.c.id)
 ]
 
 
 class Payload(NamedTuple):
     """What is written only once, with a new run."""
 
-    request: bytes
+    request: payload.Packed
     secrets: bytes | None
     idempotency_key: bytes | None
     fingerprint: bytes | None
@@ -174,8 +171,8 @@ class Book:
             self._stop_runs_first(connection)
         bulk.run(connection, self.writes)
         if erased := [run_id for page in pages for run_id in page.erased_runs]:
-            for statement in _DELETE_RUNS:
-                statement.run(connection, [{"ids": erased}])
+            payload.delete_of_runs(connection, erased)
+            _DELETE_RUNS.run(connection, [{"ids": erased}])
         for page in pages:
             for extra in page.extras:
                 extra(connection)
@@ -209,7 +206,9 @@ class Book:
         if stored is None:
             request, secrets, *idempotency = page.payloads[run.id]
             self._add(_INSERT_RUNS, (*row, None if run.finished else secrets, *idempotency))
-            self._add(_INSERT_REQUESTS, (page.id, run.number, request))
+            self._add(_INSERT_REQUESTS, (page.id, run.number, request.data, request.digests))
+            for digest, data in request.parts.items():
+                self._add(_INSERT_PARTS, (page.id, digest, data))
         elif run.finished:
             self._add(_FINISH_RUNS, (run.id, *row[_RUN_CHANGES:], None))
         elif row != list(stored):

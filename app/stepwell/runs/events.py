@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select
 
+from stepwell.checkpoint.delta import Piece
 from stepwell.checkpoint.envelope import seal, unseal
 from stepwell.db.schema.runs import events
 
@@ -20,6 +21,9 @@ PAGE_BYTES = 2 << 20
 PAGE_ROWS = 256
 HOLE = b"null"
 
+Filler = str | list[Piece] | None
+"""A state key, or a packed value as pieces of the checkpoint's frame, or None for the whole state."""
+
 
 class Reference(msgspec.Struct, array_like=True, gc=False):
     """The parts of an event's data that are kept in a checkpoint, so that the log does not copy the state."""
@@ -27,10 +31,18 @@ class Reference(msgspec.Struct, array_like=True, gc=False):
     graph_id: str
     checkpoint_ns: str
     checkpoint_id: str
-    holes: list[tuple[int, str | None]]
-    """The offset of each `HOLE` in the data, and the state key that goes there, or None for the whole state."""
+    holes: list[tuple[int, Filler]]
+    """The offset of each `HOLE` in the data, and what goes there."""
     fillings: list[bytes] | None = None
     """What goes in the holes. Only live readers are given it."""
+
+    def moved(self, distance: int) -> "Reference":
+        return msgspec.structs.replace(self, holes=[(offset + distance, filler) for offset, filler in self.holes])
+
+    @property
+    def size(self) -> int:
+        patches = (filler for _, filler in self.holes if isinstance(filler, list))
+        return sum(len(piece) for pieces in patches for piece in pieces)
 
 
 class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):

@@ -130,7 +130,7 @@ class Execution:
         saver = AttemptSaver(services, self._backlog, run.id, empty=self._thread.checkpoint_id is None)
         async with self._open("threads.create_run", saver) as graph:
             config, source = self._limited(graph)
-            self.feed.output_of = partial(snapshots.output_of, graph)
+            self.feed.output_of, self.feed.outliner.latest = partial(snapshots.output_of, graph), saver.latest
             host = Host(
                 self.feed,
                 ServerInfo(run.assistant_id, run.graph_id, self._user),
@@ -140,6 +140,7 @@ class Execution:
                 max_tasks=services.settings.max_tasks_per_step,
                 secret_keys=services.secret_keys,
                 around_task=self._observer.around_task,
+                on_checkpoint=self.feed.outliner.note,
             )
             return await run_graph(
                 graph,

@@ -37,7 +37,7 @@ class Feed:
         self.output_of: Callable[[Any], Any] = lambda values: values
         """Narrows the root graph's state to what its output schema lets clients see."""
         self._describe: Callable[[BaseException], Json] = wire.describe
-        self._outliner = Outliner(claim.run.graph_id)
+        self.outliner = Outliner(claim.run.graph_id)
         self._metadata: tuple[Any, bytes] = (None, b"")
         self._audience: tuple[tuple[Watcher, ...], bool] = ((), False)
 
@@ -55,7 +55,10 @@ class Feed:
                 known = self._metadata = (metadata, wire.dumps(metadata))
             self._add(mode, ns, b"[%b,%b]" % (wire.dumps(message), known[1]))
         elif mode == "events":
-            self._add(mode, ns, wire.dumps({**data, "data": self._redacted(data["data"])}))
+            self._add(mode, ns, *self._outline(ns, self._redacted(data["data"]), _leading_to("data", data), b"}"))
+        elif mode == "updates" and type(data) is dict and len(data) == 1 and INTERRUPT not in data:
+            [(node, update)] = data.items()
+            self._add(mode, ns, *self._outline(ns, update, b"{%b:" % wire.dumps(node), b"}"))
         elif mode == "tools" and "message" in data:
             self._add(mode, ns, wire.dumps({**data, "message": self._describe(Exception(data["message"]))["message"]}))
         elif mode not in REPORTS:
@@ -69,13 +72,13 @@ class Feed:
         shown, live = values if ns else self.output_of(values), self._heard()
         if interrupts:
             paused = {**(shown if isinstance(shown, dict) else {}), INTERRUPT: interrupts}
-            self._add("paused", ns, *self._outliner.outline(ns, paused, live=live))
+            self._add("paused", ns, *self.outliner.outline(ns, paused, live=live))
             if ns:
                 self._add("asked", ns, wire.dumps([asked.id for asked in interrupts]))
         elif checkpoint_id and self._backlog.heads.get("|".join(ns)) == checkpoint_id:
-            self._add("values", ns, *self._outliner.saved(ns, checkpoint_id, values, shown, live=live))
+            self._add("values", ns, *self.outliner.saved(ns, checkpoint_id, values, shown, live=live))
         else:
-            self._add("values", ns, *self._outliner.outline(ns, shown, live=live))
+            self._add("values", ns, *self.outliner.outline(ns, shown, live=live))
 
     def close(self) -> None:
         """A cancelled sync node runs on, and may still try to write."""
@@ -97,11 +100,14 @@ class Feed:
 
     def _report(self, ns: Namespace, report: Json, head: bytes, tail: bytes) -> Outline:
         report = self._redacted(report)
-        for key in ("input", "values"):
+        for key in ("input", "values", "result"):
             if key in report:
                 head += _leading_to(key, report)
-                return self._outliner.outline(ns, report[key], head, b"}" + tail, live=self._heard())
+                return self._outline(ns, report[key], head, b"}" + tail, touched=key == "result")
         return head + wire.dumps(report) + tail, None
+
+    def _outline(self, ns: Namespace, value: Any, head: bytes, tail: bytes, *, touched: bool = True) -> Outline:
+        return self.outliner.outline(ns, value, head, tail, live=self._heard(), touched=touched)
 
     def _redacted(self, report: Any) -> Any:
         error = report.get("error") if isinstance(report, dict) else None

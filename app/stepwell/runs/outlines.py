@@ -1,72 +1,150 @@
-"""Encodes a state with holes in place of the large values that a checkpoint already holds."""
+"""Encodes a stream's chunks with holes in place of what a checkpoint already holds.
+
+A value that is known to be the checkpoint's own is named by its key, and need not be encoded at all. Any other large
+one, such as the whole list that a subgraph returns, is compared with the checkpoint's bytes and told as a patch.
+"""
 
 import dataclasses
+from collections.abc import Callable
 from operator import is_
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from stepwell.checkpoint.delta import Piece, Slots, diff
+from stepwell.checkpoint.errors import UnstorableValueError
+from stepwell.checkpoint.packing import pack
 from stepwell.engine.host import Namespace
 from stepwell.runs import wire
-from stepwell.runs.events import HOLE, Reference, fill
+from stepwell.runs.events import HOLE, Filler, Reference, fill
 
 INLINE_BYTES = 512
 """Values this small are cheaper to copy than to refer to."""
+PATCH_BYTES = 2048
 SHORT_TEXT = 64
 MOST_KEYS = 200
+MOST_DEPTH = 3
 _SCALARS = frozenset({int, float, bool, type(None)})
 _CONTAINERS = frozenset({list, dict})
 
 Outline = tuple[bytes, Reference | None]
 
 
-class _Saved(NamedTuple):
-    ns: Namespace
+class Source(NamedTuple):
+    """A checkpoint that is stored no later than the events that follow it."""
+
+    ns: str
     checkpoint_id: str
+    slots: Slots
+
+
+class _Saved(NamedTuple):
+    source: Source
     large: dict[str, Any]
     encoded: dict[str, bytes]
 
 
 class Outliner:
-    """`live` says that somebody is reading now. Otherwise a large value is never turned into JSON."""
+    """`live` says that somebody is reading now. Otherwise a checkpoint's own values are never turned into JSON."""
 
     def __init__(self, graph_id: str) -> None:
         self._graph_id = graph_id
+        self.latest: Callable[[str], Source | None] = lambda ns: None
+        """A namespace's latest checkpoint, if it has large values."""
         self._saved: dict[int, _Saved] = {}
         """The latest at each depth: enough for the events of one step, however many subgraphs a run has."""
+        self._small_at: set[int] = set()
+        """The depths whose last state had nothing large, and whose next is therefore simply encoded first."""
 
     def saved(self, ns: Namespace, checkpoint_id: str, state: Any, shown: Any, *, live: bool) -> Outline:
         """`state` is exactly what the checkpoint holds, and `shown` the part of it to encode."""
+        if len(ns) in self._small_at and len(data := wire.dumps(shown)) <= INLINE_BYTES:
+            return data, None
+        if self.note(ns, checkpoint_id, state):
+            return self.outline(ns, shown, live=live)
+        whole = Reference(self._graph_id, "|".join(ns), checkpoint_id, [(0, None)])
+        return _outline(HOLE, whole, [wire.dumps(shown)] if live else None)
+
+    def note(self, ns: Namespace, checkpoint_id: str, state: Any) -> bool:
+        """Remember what a checkpoint holds, if its values can be named by key."""
         if (members := _members(state)) is None:
-            fillings = [wire.dumps(shown)] if live else None
-            return _outline(HOLE, Reference(self._graph_id, "|".join(ns), checkpoint_id, [(0, None)], fillings))
+            return False
         # Copies, because a reducer may extend its list in place.
         large = {k: v.copy() if type(v) in _CONTAINERS else v for k, v in members.items() if not _is_small(v)}
-        self._saved[len(ns)] = _Saved(ns, checkpoint_id, large, {})
-        return self.outline(ns, shown, live=live)
+        source = self.latest(path := "|".join(ns))
+        slots = source.slots if source and source.checkpoint_id == checkpoint_id else {}
+        self._saved[len(ns)] = _Saved(Source(path, checkpoint_id, slots), large, {})
+        (self._small_at.discard if large else self._small_at.add)(len(ns))
+        return True
 
-    def outline(self, ns: Namespace, state: Any, head: bytes = b"", tail: bytes = b"", *, live: bool) -> Outline:
-        saved = self._saved.get(len(ns))
-        if not (saved and saved.large and saved.ns == ns and (members := _members(state))):
-            return head + wire.dumps(state) + tail, None
-        data, holes = bytearray(head), list[tuple[int, str | None]]()
-        fillings = []
-        for index, (key, value) in enumerate(members.items()):
-            data += b"%b%b:" % (b"," if index else b"{", wire.dumps(key))
-            if key not in saved.large or not _is_same(saved.large[key], value):
-                data += wire.dumps(value)
-                continue
-            holes.append((len(data), key))
-            data += HOLE
-            if live:
-                fillings.append(saved.encoded.get(key) or saved.encoded.setdefault(key, wire.dumps(value)))
-        reference = Reference(self._graph_id, "|".join(ns), saved.checkpoint_id, holes, fillings or None)
-        return _outline(b"".join((data, b"}", tail)), reference)
+    def outline(
+        self, ns: Namespace, value: Any, head: bytes = b"", tail: bytes = b"", *, live: bool, touched: bool = False
+    ) -> Outline:
+        """`touched` says that a node has had the value, and may have changed the checkpoint's objects in place."""
+        if (saved := self._nearest(ns)) is None:
+            return head + wire.dumps(value) + tail, None
+        draft = _Draft(saved._replace(large={}) if touched else saved, head, live)
+        draft.add(value, None, _members(value), MOST_DEPTH)
+        reference = Reference(self._graph_id, saved.source.ns, saved.source.checkpoint_id, draft.holes)
+        return _outline(bytes(draft.data + tail), reference, draft.fillings)
+
+    def _nearest(self, ns: Namespace) -> _Saved | None:
+        """A subgraph that saves nothing is mostly given its caller's state."""
+        for depth in range(len(ns), -1, -1):
+            saved, path = self._saved.get(depth), "|".join(ns[:depth])
+            if saved and saved.large and saved.source.ns == path:
+                return saved if depth == len(ns) else _Saved(saved.source, {}, {})
+            if source := self.latest(path):
+                return _Saved(source, {}, {})
+        return None
 
 
-def _outline(data: bytes, reference: Reference) -> Outline:
-    if reference.fillings and sum(map(len, reference.fillings)) <= INLINE_BYTES:
-        return fill(data, reference, reference.fillings), None
+class _Draft:
+    """One event's data as it is being written."""
+
+    def __init__(self, saved: _Saved, head: bytes, live: bool) -> None:
+        self._saved, self._slots = saved, saved.source.slots
+        self.data = bytearray(head)
+        self.holes: list[tuple[int, Filler]] = []
+        self.fillings: list[bytes] | None = [] if live else None
+
+    def add(self, value: Any, key: str | None, members: dict[str, Any] | None, depth: int) -> None:
+        large, encoded = self._saved.large, self._saved.encoded
+        if key in large and _is_same(large[key], value):
+            self._hole(key, lambda: encoded.get(key) or encoded.setdefault(key, wire.dumps(value)))
+        elif members and depth and pack(key) not in self._slots:
+            for index, (name, member) in enumerate(members.items()):
+                self.data += b"%b%b:" % (b"," if index else b"{", wire.dumps(name))
+                self.add(member, name, _members(member) if type(member) is dict else None, depth - 1)
+            self.data += b"}"
+        elif len(data := wire.dumps(value)) >= PATCH_BYTES and (pieces := self._patch(value, key, len(data) // 2)):
+            self._hole(pieces, lambda: data)
+        else:
+            self.data += data
+
+    def _hole(self, filler: Filler, filling: Callable[[], bytes]) -> None:
+        self.holes.append((len(self.data), filler))
+        self.data += HOLE
+        if self.fillings is not None:
+            self.fillings.append(filling())
+
+    def _patch(self, value: Any, key: str | None, most_bytes: int) -> list[Piece] | None:
+        """Only for what is like a stored value: packing anything else could store a field that its JSON hides."""
+        own = self._slots.get(name := pack(key), b"")
+        if not (own or type(value) in (list, dict, str)) or sum(map(len, self._slots.values())) < most_bytes // 2:
+            return None
+        try:
+            packed = pack(value)
+        except UnstorableValueError:
+            return None
+        pieces = diff(packed, self._slots, name if len(packed) * 4 > len(own) else None)
+        return pieces if sum(len(piece) for piece in pieces if type(piece) is bytes) < most_bytes else None
+
+
+def _outline(data: bytes, reference: Reference, fillings: list[bytes] | None) -> Outline:
+    if fillings and sum(map(len, fillings)) <= INLINE_BYTES:
+        return fill(data, reference, fillings), None
+    reference.fillings = fillings
     return data, reference if reference.holes else None
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
 
 from stepwell.checkpoint import queries as checkpoints
 from stepwell.db.prepared import Prepared
-from stepwell.db.schema.runs import OF_RUN, events, requests, runs, threads
+from stepwell.db.schema.runs import OF_RUN, events, request_parts, requests, runs, threads
 from stepwell.runs import labels, payload
 from stepwell.runs.book import RUN_COLUMNS
 from stepwell.runs.labels import Labels
@@ -17,7 +17,7 @@ from stepwell.runs.request import RunRequest
 SortOrder = Literal["asc", "desc"]
 _THREAD = Prepared(select(threads).where(threads.c.id == bindparam("id")))
 _RUN = Prepared(select(*RUN_COLUMNS).where(runs.c.id == bindparam("id")))
-_RUNS = select(*RUN_COLUMNS, requests.c.data).where(OF_RUN)
+_RUNS = select(*RUN_COLUMNS, *payload.STORED).where(OF_RUN)
 _RUN_AND_REQUEST = Prepared(_RUNS.where(runs.c.id == bindparam("id")))
 _BY_KEY = select(runs.c.id, runs.c.fingerprint).where(runs.c.idempotency_key == bindparam("key"))
 _VISIBLE = or_(~threads.c.temporary, threads.c.status == "busy")
@@ -60,9 +60,9 @@ def count_threads(connection: Connection, wanted: ThreadFilter) -> int:
 
 def stored_bytes(connection: Connection, thread_id: str) -> dict[str, int]:
     sizes = {"checkpoint_bytes": checkpoints.stored_bytes(connection, thread_id)}
-    for name, data in (("run_bytes", requests.c.data), ("event_bytes", events.c.data)):
-        total = select(func.sum(func.length(data))).where(data.table.c.thread_id == thread_id)
-        sizes[name] = connection.scalar(total) or 0
+    for name, tables in (("run_bytes", [requests, request_parts]), ("event_bytes", [events])):
+        totals = (select(func.sum(func.length(t.c.data))).where(t.c.thread_id == thread_id) for t in tables)
+        sizes[name] = sum(connection.scalar(total) or 0 for total in totals)
     return {**sizes, "total_bytes": sum(sizes.values())}
 
 
@@ -76,8 +76,7 @@ def run(connection: Connection, run_id: str) -> Run | None:
 
 
 def run_and_request(connection: Connection, run_id: str) -> tuple[Run, RunRequest] | None:
-    row = _one(_RUN_AND_REQUEST, connection, run_id)
-    return (Run(*row[:-1]), payload.unpack(row[-1])) if row else None
+    return next(iter(_with_requests(connection, _RUN_AND_REQUEST.rows(connection, id=run_id))), None)
 
 
 def list_runs(
@@ -85,7 +84,12 @@ def list_runs(
 ) -> list[tuple[Run, RunRequest]]:
     query = _RUNS.where(runs.c.thread_id == thread_id, *([runs.c.status == status] if status else []))
     rows = connection.execute(query.order_by(runs.c.number.desc()).limit(limit).offset(offset))
-    return [(Run(*row[:-1]), payload.unpack(row[-1])) for row in rows]
+    return _with_requests(connection, rows.all())
+
+
+def _with_requests(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[tuple[Run, RunRequest]]:
+    pairs = zip(rows, payload.read(connection, rows), strict=True)
+    return [(Run(*row[: len(RUN_COLUMNS)]), request.unpack()) for row, request in pairs]
 
 
 def run_with_key(connection: Connection, key: bytes) -> tuple[str, bytes] | None:

@@ -7,6 +7,8 @@ from itertools import groupby
 from typing import Any
 
 from stepwell.checkpoint.base import CheckpointTuple
+from stepwell.checkpoint.frames import Frame, spell
+from stepwell.checkpoint.unpacking import Unpacker
 from stepwell.engine.pregel import Pregel
 from stepwell.registry.protocol import Graph
 from stepwell.runs import queries, snapshots, wire
@@ -44,8 +46,10 @@ class Recall:
         ids = sorted({reference.checkpoint_id for _, reference in page})
         thread = await services.database.read(queries.thread, self._thread_id)
         found = await services.saver.aget_many(self._thread_id, first.checkpoint_ns, ids)
+        frames = {saved.checkpoint["id"]: saved.frame for saved in found}
+        named = {ref.checkpoint_id for _, ref in page if not all(isinstance(filler, list) for _, filler in ref.holes)}
         states: dict[str, dict[str | None, Any]] = {}
-        if thread and found:
+        if thread and (found := [saved for saved in found if saved.checkpoint["id"] in named]):
             config, graph = snapshots.config_of(thread, self._caller), None
             async with AsyncExitStack() as stack:
                 with suppress(NotFound):  # It is no longer served.
@@ -53,7 +57,9 @@ class Recall:
                     graph = await stack.enter_async_context(opening)
                 for saved in found:
                     states[saved.checkpoint["id"]] = await _values(graph, saved, first.checkpoint_ns)
-        return [_fill(data, reference, states.get(reference.checkpoint_id, {})) for data, reference in page]
+        return [
+            _fill(data, ref, states.get(ref.checkpoint_id, {}), frames.get(ref.checkpoint_id)) for data, ref in page
+        ]
 
 
 async def _values(graph: Graph | None, saved: CheckpointTuple, ns: str) -> dict[str | None, Any]:
@@ -69,7 +75,13 @@ async def _values(graph: Graph | None, saved: CheckpointTuple, ns: str) -> dict[
     return {**members, None: snapshots.output_of(graph, whole) if graph and not ns else whole}
 
 
-def _fill(data: bytes, reference: Reference, values: dict[str | None, Any]) -> bytes | None:
-    if all(key in values for _, key in reference.holes):
-        return fill(data, reference, [wire.dumps(values[key]) for _, key in reference.holes])
-    return None
+def _fill(data: bytes, reference: Reference, values: dict[str | None, Any], frame: Frame | None) -> bytes | None:
+    fillings = []
+    for _, filler in reference.holes:
+        if isinstance(filler, list) and frame:
+            fillings.append(wire.dumps(Unpacker().unpack(spell(filler, frame))))
+        elif not isinstance(filler, list) and filler in values:
+            fillings.append(wire.dumps(values[filler]))
+        else:
+            return None
+    return fill(data, reference, fillings)

@@ -12,6 +12,7 @@ from stepwell.checkpoint.rows import Row, Table, WriteRow
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.db import DatabaseUnavailable
 from stepwell.runs.backlog import Backlog
+from stepwell.runs.outlines import Source
 from stepwell.runs.services import Services
 
 T = TypeVar("T")
@@ -34,6 +35,16 @@ class AttemptSaver(SqlSaver):
         if self._backlog.blocked and self._backlog.holds(ns):
             raise RuntimeError("An async node must call this subgraph with `await graph.ainvoke(...)`, not `invoke`.")
         return await super().find(thread_id, ns, checkpoint_id)
+
+    def latest(self, ns: str) -> Source | None:
+        """The checkpoint that this attempt last added to a namespace, or else began from, if it has large values."""
+        thread_id = self._backlog.thread_id
+        wanted = self._backlog.heads.get(ns) or self.last_used(thread_id, ns)
+        for cache in (self._cache, self._in_use):
+            checkpoint_id, frame = cache.get(thread_id, ns)
+            if checkpoint_id and checkpoint_id == wanted and frame.slots:
+                return Source(ns, checkpoint_id, frame.slots)
+        return None
 
     def _unstored_writes(self, ns: str, checkpoint_id: str | None) -> Sequence[WriteRow]:
         return self._backlog.writes_after(ns, checkpoint_id)

@@ -15,11 +15,12 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from stepwell.db.dialect import among
 from stepwell.db.schema.chores import webhooks
-from stepwell.runs import payload, queries, snapshots, wire
+from stepwell.runs import queries, snapshots, wire
 from stepwell.runs.access import SERVER
 from stepwell.runs.book import Page
 from stepwell.runs.dispatch import Dispatcher, Job
 from stepwell.runs.errors import Invalid, NotFound, Unusable
+from stepwell.runs.payload import Packed
 from stepwell.runs.records import Json, Run, now
 from stepwell.runs.services import Services
 from stepwell.runs.shapes import show_run
@@ -127,8 +128,8 @@ def _job(run_id: str, delay: float = 0) -> Job:
     return Job("webhook", run_id, delay, reminder=True)
 
 
-def _opening(run: Run, packed: bytes) -> Json:
-    request = payload.unpack(packed)
+def _opening(run: Run, packed: Packed) -> Json:
+    request = packed.unpack()
     shown = wire.plain(show_run(run, request))
     return {"run_id": run.id, "thread_id": run.thread_id, "url": request.webhook, "run": shown, "tries": 0}
 

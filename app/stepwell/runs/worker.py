@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 
 from stepwell.db.dialect import among
 from stepwell.db.prepared import Prepared
-from stepwell.db.schema.runs import OF_RUN, requests, runs
+from stepwell.db.schema.runs import OF_RUN, runs
 from stepwell.runs import lifecycle, payload
 from stepwell.runs.admission import Admission, Admitted
 from stepwell.runs.book import Page
@@ -27,7 +27,7 @@ EARLY_SECONDS = 1.0
 """By how much a timer may go off early, since the database's clock is not this process's."""
 TRIAL_RETRY_SECONDS = 0.5
 HAND_ON_SECONDS = 3.0
-_REQUESTS = Prepared(select(runs.c.id, requests.c.data, runs.c.secrets).where(OF_RUN, among(runs.c.id, "ids")))
+_REQUESTS = Prepared(select(runs.c.id, runs.c.secrets, *payload.STORED).where(OF_RUN, among(runs.c.id, "ids")))
 
 
 @dataclass(slots=True)
@@ -35,7 +35,8 @@ class _Ticket:
     """A queued run that was claimed. Its request is read in the same transaction, so nothing can fail in between."""
 
     claim: Claim
-    request: Sequence[bytes] = ()
+    request: payload.Packed | None = None
+    secrets: bytes | None = None
 
 
 class _Suspect(Refusal):
@@ -126,7 +127,7 @@ class Worker:
             if not isinstance(ticket, _Ticket):
                 return ticket
             if ticket.request:
-                self._start(ticket.claim, payload.unpack(*ticket.request))
+                self._start(ticket.claim, ticket.request.unpack(ticket.secrets))
             return None
         finally:
             self.waiting.end(-isinstance(ticket, _Ticket))
@@ -146,8 +147,9 @@ class Worker:
     def _read_requests(self, connection: Connection) -> None:
         """The first call in a transaction serves all its claims."""
         tickets, self._unread = {ticket.claim.run.id: ticket for ticket in self._unread}, []
-        for run_id, *request in _REQUESTS.rows(connection, ids=tickets) if tickets else ():
-            tickets[run_id].request = request
+        rows = _REQUESTS.rows(connection, ids=tickets) if tickets else []
+        for (run_id, secrets, *_), request in zip(rows, payload.read(connection, rows), strict=True):
+            tickets[run_id].request, tickets[run_id].secrets = request, secrets
 
     def _start(self, claim: Claim, request: RunRequest) -> None:
         execution = Execution(self._services, claim, request)

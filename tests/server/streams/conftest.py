@@ -9,7 +9,7 @@ import pytest
 from tests.api.support import new_id
 from tests.support.server import Server
 
-GRAPHS = ("everything", "drip", "stalls", "asks", "fails", "grows")
+GRAPHS = ("everything", "drip", "stalls", "asks", "fails", "grows", "chats", "retells")
 
 
 def pytest_itemcollected(item):

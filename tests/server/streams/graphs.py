@@ -14,10 +14,11 @@ from langchain_core.tools import tool
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
+from stepwell.channels import DeltaChannel
 from stepwell.config import get_stream_writer
 from stepwell.graph import END, START, StateGraph, add_messages
 from stepwell.prebuilt import ToolNode
-from stepwell.types import interrupt
+from stepwell.types import Send, interrupt
 
 
 class State(TypedDict, total=False):
@@ -172,3 +173,34 @@ def _grows():
 
 
 grows = _grows()
+
+
+class Desk(TypedDict, total=False):
+    messages: Annotated[list, add_messages]
+    pages: Annotated[list, DeltaChannel(lambda pages, batches: [*pages, *(page for b in batches for page in b)])]
+    files: dict
+    story: str
+
+
+async def _reply(state):
+    return {"messages": [AIMessage(noise(len(state["messages"])))]}
+
+
+async def _rewrite(state):
+    """Gives back whole values, of which one was changed in place."""
+    turn = len(state["messages"])
+    state["messages"][turn // 2].additional_kwargs["seen"] = turn
+    files = {**state.get("files", {}), f"{turn}.txt": noise(-turn)}
+    return {"messages": state["messages"], "files": files, "story": state.get("story", "") + noise(turn / 3)}
+
+
+async def _file(given):
+    return {"pages": [noise(f"page {len(given['messages'])}")]}
+
+
+chats = build(None, reply=_reply)
+_desk = StateGraph(Desk).add_node("child", build(None, reply=_reply)).add_node("rewrite", _rewrite)
+_desk.add_node("file", _file).add_edge(START, "child").add_edge("child", "rewrite")
+retells = _desk.add_conditional_edges(
+    "rewrite", lambda state: [Send("file", {"messages": state["messages"]})]
+).compile()

@@ -81,6 +81,13 @@ requests = table(
     Column("thread_id", Key, primary_key=True),
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("data", LargeBinary, nullable=False),
+    Column("digests", Text),
+)
+request_parts = table(
+    "request_parts",
+    Column("thread_id", Key, primary_key=True),
+    Column("digest", Key, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 OF_RUN = and_(requests.c.thread_id == runs.c.thread_id, requests.c.number == runs.c.number)
 
