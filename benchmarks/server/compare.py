@@ -1,4 +1,4 @@
-"""stepwell beside Aegra and a do-it-yourself server, each in turn on one scratch Postgres.
+"""stepwell beside Aegra and a do-it-yourself server, taking turns on one scratch Postgres.
 
     python -m benchmarks.server.compare [--python python3.12] [--seconds S] [--only NAME,NAME] [--chart FILE.svg]
 
@@ -8,16 +8,19 @@ Aegra needs Python 3.12, so that is what every server runs on. The first run ins
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 
 from benchmarks.server.chart import draw
+from benchmarks.server.load import WORKLOADS
 from tests.support.postgres import Postgres
 from tests.support.system import free_port
 
@@ -46,6 +49,7 @@ TARGETS = {
     "custom2000": 4, "tokens1000": 3, "state200": 3, "history200": 2, "background": 3,
 }  # fmt: skip
 BY_THROUGHPUT = ("wait_c32", "background", "sync_c32")
+ROUNDS = 3
 BASIC = ["wait_c1", "wait_c32", "loop50"]
 
 
@@ -61,7 +65,7 @@ def install(name, python):
 @contextmanager
 def running(command, environment):
     """Gives the server's URL, its process id, and how long it took to answer."""
-    port, start = free_port(), time.perf_counter()
+    port, began = free_port(), time.perf_counter()
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "LANGSMITH_TRACING": "false", **environment}
     url = f"http://127.0.0.1:{port}"
     with tempfile.TemporaryFile("w+") as log, httpx.Client() as http:
@@ -76,53 +80,78 @@ def running(command, environment):
                     break
                 except httpx.TransportError:
                     time.sleep(0.02)
-            yield url, process.pid, time.perf_counter() - start
+            yield url, process.pid, time.perf_counter() - began
         finally:
             process.kill()
             process.wait()
 
 
-def measure(command, environment, only, seconds, *options):
-    with running(command, environment):
-        pass  # The first start creates tables and writes bytecode.
-    with running(command, environment) as (url, pid, start_seconds):
-        time.sleep(1)
-        idle_mb = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
-        load = [sys.executable, "load.py", url, "--json", "--seconds", str(seconds), "--timeout", "40", *options]
-        done = subprocess.run([*load, *(["--only", ",".join(only)] if only else [])], cwd=HERE, stdout=subprocess.PIPE)
-    return {"start_s": round(start_seconds, 2), "idle_mb": idle_mb, **json.loads(done.stdout)}
+class Contender(NamedTuple):
+    url: str
+    workloads: list[str]
+    options: tuple[str, ...]
+    start_s: float
+    idle_mb: int
+
+    def load(self, workload, seconds):
+        command = [sys.executable, "-m", "benchmarks.server.load", self.url, "--json", "--only", workload]
+        done = subprocess.run([*command, "--seconds", str(seconds), *self.options], cwd=ROOT, stdout=subprocess.PIPE)
+        return json.loads(done.stdout)[workload]
 
 
-def measure_all(arguments):
-    ours, peers = (install(name, arguments.python) for name in ("stepwell", "peers"))
+def start(stack, command, environment, workloads, *options):
+    starts = []
+    for _ in range(ROUNDS + 1):
+        with running(command, environment) as (_, _, seconds):
+            starts.append(seconds)
+    url, pid, _ = stack.enter_context(running(command, environment))
+    time.sleep(1)
+    idle_mb = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+    # The first start creates tables and writes bytecode.
+    return Contender(url, workloads, options, round(statistics.median(starts[1:]), 2), idle_mb)
 
-    def some(names):
-        return [name for name in names if not arguments.only or name in arguments.only]
 
-    def stepwell(url, only, *options, package="stepwell"):
+def start_all(stack, python):
+    ours, peers = (install(name, python) for name in ("stepwell", "peers"))
+    cluster = stack.enter_context(Postgres(durable=True))
+    slow = stack.enter_context(Postgres(durable=True, commit_delay=2000, commit_siblings=0))
+
+    def database(on=cluster):
+        return stack.enter_context(on.database())
+
+    def stepwell(url, workloads, *options, package="stepwell"):
         command = [ours, "-m", "stepwell", "serve", "--config", "langgraph.json", "--database-url", url]
-        return measure(command, {"GRAPH_PACKAGE": package}, only, arguments.seconds, *options)
+        return start(stack, command, {"GRAPH_PACKAGE": package}, workloads, *options)
 
-    def peer(app, url, only):
-        command = [peers, "-m", "uvicorn", app, "--no-access-log"]
-        return measure(command, {**AEGRA, "DATABASE_URL": url}, only, arguments.seconds)
+    def peer(app, url, workloads):
+        return start(stack, [peers, "-m", "uvicorn", app, "--no-access-log"], {**AEGRA, "DATABASE_URL": url}, workloads)
 
-    with ExitStack() as stack:
-        cluster = stack.enter_context(Postgres(durable=True))
+    return {
+        "stepwell": stepwell(database(), WORKLOADS),
+        "Aegra": peer("aegra_api.main:app", database(), WORKLOADS),
+        "do-it-yourself": peer("diy_server:app", database(), [*BASIC, "sleep500"]),
+        "LangGraph graphs": stepwell(database(), BASIC, package="langgraph"),
+        "durability=sync": stepwell(database(), BASIC, "--durability", "sync"),
+        "SQLite": stepwell(f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/bench.db", BASIC),
+        "2 ms commits": stepwell(database(slow), BASIC),
+        "Aegra, 2 ms commits": peer("aegra_api.main:app", database(slow), BASIC),
+    }
 
-        def database(on=cluster):
-            return stack.enter_context(on.database())
 
-        yield "stepwell", stepwell(database(), arguments.only)
-        yield "Aegra", peer("aegra_api.main:app", database(), arguments.only)
-        if basic := some(BASIC):
-            yield "do-it-yourself", peer("diy_server:app", database(), some([*BASIC, "sleep500"]))
-            yield "LangGraph graphs", stepwell(database(), basic, package="langgraph")
-            yield "durability=sync", stepwell(database(), basic, "--durability", "sync")
-            yield "SQLite", stepwell(f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/bench.db", basic)
-            slow = stack.enter_context(Postgres(durable=True, commit_delay=2000, commit_siblings=0))
-            yield "2 ms commits", stepwell(database(slow), basic)
-            yield "Aegra, 2 ms commits", peer("aegra_api.main:app", database(slow), basic)
+def measure(contenders, workload, seconds):
+    """Each server's median round. They take turns, so that the machine's drift falls on all alike."""
+    rounds = {name: [] for name, contender in contenders.items() if workload in contender.workloads}
+    for _ in range(ROUNDS):
+        for name, rows in rounds.items():
+            rows.append(contenders[name].load(workload, seconds))
+    print(workload, json.dumps(rounds), file=sys.stderr)
+    return {name: middle(workload, rows) for name, rows in rounds.items()}
+
+
+def middle(workload, rows):
+    """One failure counts for all."""
+    failed = next((row for row in rows if "error" in row), None)
+    return failed or sorted(rows, key=lambda row: figure(workload, row)[1])[ROUNDS // 2]
 
 
 def figure(name, row):
@@ -135,35 +164,34 @@ def figure(name, row):
     return f"{milliseconds:,.{0 if milliseconds >= 100 else 1}f} ms", 1 / milliseconds
 
 
-def report(results):
+def report(contenders, results):
     ratios = {}
     print("| Workload | stepwell | Aegra | Ratio | Target |\n|---|--:|--:|--:|--:|")
-    for name, row in list(results["stepwell"].items())[2:]:
-        (ours, speed), (theirs, their_speed) = figure(name, row), figure(name, results["Aegra"][name])
+    for name, rows in results.items():
+        (ours, speed), (theirs, their_speed) = figure(name, rows["stepwell"]), figure(name, rows["Aegra"])
         if speed and their_speed:
             ratios[name] = speed / their_speed
         ratio = f"{ratios[name]:.1f}x" if name in ratios else ""
         print(f"| `{name}` | {ours} | {theirs} | {ratio} | {f'{TARGETS[name]}x' if name in TARGETS else ''} |")
     names = [*BASIC, "sleep500"]
     print(f"\n| Server | {' | '.join(f'`{name}`' for name in names)} | Start | Idle memory |\n|---|{'--:|' * 6}")
-    for server, rows in results.items():
-        cells = [figure(name, rows[name])[0] if name in rows else "" for name in names]
-        print(f"| {server} | {' | '.join(cells)} | {rows['start_s']} s | {rows['idle_mb']} MB |")
+    for server, contender in contenders.items():
+        cells = [figure(name, results[name][server])[0] if server in results.get(name, ()) else "" for name in names]
+        print(f"| {server} | {' | '.join(cells)} | {contender.start_s:.2f} s | {contender.idle_mb} MB |")
     return ratios
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--python", default="python3.12")
-    parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--only", type=lambda text: text.split(","), default=[])
+    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--only", type=lambda text: text.split(","), default=WORKLOADS)
     parser.add_argument("--chart", type=Path, help="also draw the ratios as an SVG file")
     arguments = parser.parse_args()
-    results = {}
-    for server, rows in measure_all(arguments):
-        results[server] = rows
-        print(server, json.dumps(rows), file=sys.stderr)
-    ratios = report(results)
+    with ExitStack() as stack:
+        contenders = start_all(stack, arguments.python)
+        results = {name: measure(contenders, name, arguments.seconds) for name in arguments.only}
+    ratios = report(contenders, results)
     if arguments.chart:
         arguments.chart.write_text(draw(ratios, TARGETS))
 

@@ -48,8 +48,8 @@ def guarded_config(folder):
 
 
 def load(server, workloads, seconds):
-    command = [sys.executable, "load.py", server.url, "--json", "--only", workloads, "--seconds", str(seconds)]
-    return json.loads(subprocess.run(command, cwd=HERE, stdout=subprocess.PIPE, check=True).stdout)
+    command = [sys.executable, "-m", "benchmarks.server.load", server.url, "--json", "--only", workloads]
+    return json.loads(subprocess.check_output([*command, "--seconds", str(seconds)], cwd=HERE.parents[1]))
 
 
 def median_ms(call, times=31):

@@ -88,24 +88,30 @@ class PostgresDatabase(Database):
     async def _run(self, work: Callable[[Connection], T], kind: Kind) -> T:
         key = (asyncio.get_running_loop(), kind == "statement")
         pool = self._pools.get(key) or await self._new_pool(key)
-        async with pool.room:
-            while True:
-                reused = bool(pool.idle)
-                held = pool.idle.pop() if reused else await self._hold()
-                try:
-                    result = await held.run(work, kind)
-                except Exception as error:
-                    if not await held.recover():
-                        if reused and not held.committing:
-                            continue
-                        raise self._unavailable(error) from error
-                    pool.idle.append(held)
-                    raise
-                except BaseException:
-                    held.driver.terminate()
-                    raise
+        await pool.room.acquire()
+        # It ends even if its caller is cancelled, as when a client hangs up. Stopping it would cost the connection.
+        running = key[0].create_task(self._run_on(pool, work, kind))
+        running.add_done_callback(pool.leave)
+        return await asyncio.shield(running)
+
+    async def _run_on(self, pool: "_Pool", work: Callable[[Connection], T], kind: Kind) -> T:
+        while True:
+            reused = bool(pool.idle)
+            held = pool.idle.pop() if reused else await self._hold()
+            try:
+                result = await held.run(work, kind)
+            except Exception as error:
+                if not await held.recover():
+                    if reused and not held.committing:
+                        continue
+                    raise self._unavailable(error) from error
                 pool.idle.append(held)
-                return result
+                raise
+            except asyncio.CancelledError:
+                await held.discard()
+                raise
+            pool.idle.append(held)
+            return result
 
     async def _new_pool(self, key: tuple[asyncio.AbstractEventLoop, bool]) -> "_Pool":
         """A driver connection works only on the loop that made it."""
@@ -169,6 +175,11 @@ class _Pool:
         self.idle: list[_Held] = []
         self.lifetime = self._live()
         """An event loop closes its open generators before it ends, which is the last chance to close connections."""
+
+    def leave(self, operation: asyncio.Task[Any]) -> None:
+        self.room.release()
+        if not operation.cancelled():
+            operation.exception()  # Its caller may have gone, and asyncio would report it as unheard.
 
     async def _live(self) -> AsyncIterator[None]:
         try:

@@ -11,27 +11,30 @@ from langchain_core.messages import BaseMessage
 from stepwell.checkpoint.reading import Stored, StoredTuple
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.checkpoint.unpacking import Unpacker
+from stepwell.recent import Recent
 from stepwell.runs import wire
 from stepwell.runs.records import Thread
 
-BUDGET_BYTES = 32 << 20
+MESSAGE_BYTES, SETTLED_BYTES = 64 << 20, 32 << 20
 COPIES, OVERHEAD = 3, 1000
 """A message is held as stored bytes, as an object and as JSON."""
 STATE_OVERHEAD = 8000
 
 
 class _Messages(dict[bytes, BaseMessage]):
-    size = 0
+    """When full it turns messages away for a while, so that a state too large for it still finds most of its own."""
+
+    offered = 0
 
     def keep(self, data: bytes, message: BaseMessage) -> None:
-        self.size += COPIES * len(data) + OVERHEAD
-        if self.size > BUDGET_BYTES:
-            wire.frozen.clear()
-            self.clear()
-            self.size = 0
-        else:
+        self.offered += COPIES * len(data) + OVERHEAD
+        if self.offered <= MESSAGE_BYTES:
             self[data] = message
             wire.freeze(message)
+        elif self.offered > 2 * MESSAGE_BYTES:
+            wire.frozen.clear()
+            self.clear()
+            self.offered = 0
 
 
 _messages = _Messages()
@@ -55,20 +58,15 @@ class SettledValues:
     """
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, int, str | None], Any] = {}
-        self._size = 0
+        self._known: Recent[tuple[str, int, str | None], Any] = Recent(SETTLED_BYTES)
 
     def get(self, thread: Thread) -> Any:
         return None if thread.status == "busy" else self._known.get((thread.id, thread.epoch, thread.checkpoint_id))
 
     def keep(self, thread: Thread, saved: StoredTuple, values: Any) -> None:
-        if thread.status == "busy" or saved.checkpoint["id"] != thread.checkpoint_id or saved.pending_writes:
-            return
-        self._size += COPIES * saved.frame.size + STATE_OVERHEAD
-        if self._size > BUDGET_BYTES:
-            self._known, self._size = {}, 0
-        else:
-            self._known[thread.id, thread.epoch, thread.checkpoint_id] = values
+        if thread.status != "busy" and saved.checkpoint["id"] == thread.checkpoint_id and not saved.pending_writes:
+            size = COPIES * saved.frame.size + STATE_OVERHEAD
+            self._known.put((thread.id, thread.epoch, thread.checkpoint_id), values, size)
 
 
 class ShowingSaver(SqlSaver):
