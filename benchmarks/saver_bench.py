@@ -3,7 +3,8 @@
     pip install langgraph langgraph-checkpoint-postgres langgraph-checkpoint-sqlite "psycopg[binary]"
     python -m benchmarks.saver_bench [--turns 100] [--only stepwell]
 
-It starts a scratch Postgres. Sizes count every table and index, with no vacuum.
+It starts a scratch Postgres. Sizes count every table and index, with no vacuum. A first read is by a new saver:
+of a thread that one saver wrote, and then of that thread "reopened" by another for one more turn.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import time
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from statistics import median
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage
@@ -56,6 +58,10 @@ def milliseconds(times, work):
     return (time.perf_counter() - start) / times * 1000
 
 
+def read(chat, messages):
+    assert len(chat.get_state(CHAT).values["messages"]) == messages
+
+
 def measure(engine, connect, size, turns):
     with connect() as saver:
         saver.setup()
@@ -63,20 +69,28 @@ def measure(engine, connect, size, turns):
         empty = size()
         turn = milliseconds(turns, lambda n: chat.invoke({"messages": [HumanMessage(text(f"ask {n}"))]}, CHAT))
     figures = {"chat turn, ms": turn, "chat stored, MB": (size() - empty) / 1e6}
+
+    def first_read(messages, and_then=None):
+        with connect() as saver:
+            chat, _ = graphs(engine, saver)
+            assert chat.get_state({"configurable": {"thread_id": "unused"}}).values == {}
+            elapsed = milliseconds(1, lambda _: read(chat, messages))
+            if and_then:
+                chat.invoke(and_then, CHAT)
+        return elapsed
+
+    figures["first read, ms"] = median(first_read(2 * turns) for _ in range(5))
+    first_read(2 * turns, {"messages": [HumanMessage(text("again"))]})
+    figures["first read, reopened, ms"] = median(first_read(2 * turns + 2) for _ in range(5))
     with connect() as saver:
         chat, count = graphs(engine, saver)
-        assert chat.get_state({"configurable": {"thread_id": "unused"}}).values == {}
-
-        def read(_):
-            assert len(chat.get_state(CHAT).values["messages"]) == 2 * turns
 
         def run(name, steps):
             config = {"configurable": {"thread_id": name}, "recursion_limit": steps + 1}
             assert count.invoke({"left": steps}, config) == {"left": 0}
 
         return figures | {
-            "first state read, ms": milliseconds(1, read),
-            "state read, ms": milliseconds(20, read),
+            "state read, ms": milliseconds(20, lambda _: read(chat, 2 * turns + 2)),
             "history of 10, ms": milliseconds(3, lambda _: list(chat.get_state_history(CHAT, limit=10))),
             "run of 1 step, ms": milliseconds(200, lambda n: run(f"short {n}", 1)),
             "run of 500 steps, ms": milliseconds(2, lambda n: run(f"long {n}", 500)),
@@ -111,11 +125,11 @@ def main():
         for engine in engines:
             with database(engine) as (connect, size):
                 results.append(measure(engine, connect, size, options.turns))
-        print(f"\n{title:24}" + "".join(f"{engine:>12}" for engine in engines))
+        print(f"\n{title:26}" + "".join(f"{engine:>12}" for engine in engines))
         for name in results[0]:
             figures = [result[name] for result in results]
             ratio = "" if options.only else f"{figures[1] / figures[0]:9.1f}x"
-            print(f"{name:24}" + "".join(f"{figure:12.2f}" for figure in figures) + ratio)
+            print(f"{name:26}" + "".join(f"{figure:12.2f}" for figure in figures) + ratio)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import os
 import secrets
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from time import time_ns
 
 # A version 6 UUID counts ticks of 100 ns from the start of the Gregorian calendar.
@@ -32,8 +34,9 @@ def created_at(checkpoint_id: str) -> str:
     return moment.isoformat(timespec="microseconds")
 
 
-def seconds_between(earlier: str, later: str) -> float:
-    return (_tick(later) - _tick(earlier)) / 1e7
+def seconds_between(ids: Iterable[str]) -> list[float]:
+    """From each to the next."""
+    return [(later - earlier) / 1e7 for earlier, later in pairwise(map(_tick, ids))]
 
 
 def _tick(checkpoint_id: str) -> int:

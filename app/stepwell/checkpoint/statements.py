@@ -123,7 +123,9 @@ def scan(by_thread: bool, by_ns: bool, by_id: bool, below: bool) -> Prepared:
     return Prepared(rows.order_by(_c.id.desc(), _c.thread_id.desc(), _c.ns.desc()).limit(bindparam("most")))
 
 
-INSERT_CHECKPOINTS = Insert(_c, skip_taken=True)
+INSERT_CHECKPOINTS = Insert(
+    _c, skip_taken=True, shared={"thread_id", "ns", "run_id", "base_ns", "hidden", "shortcut_id"}
+)
 INSERT_WRITES = Insert(list(_w)[1:])
 WHOLE_THREAD = Prepared(select(checkpoints).where(_c.thread_id == _thread))
 THREADS_OF_RUNS = union(*(select(t.c.thread_id).where(among(t.c.run_id, "runs")) for t in (checkpoints, writes)))

@@ -6,7 +6,7 @@ statements become the parts of one. On SQLite, where a statement costs no round 
 
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
@@ -41,6 +41,10 @@ class Statement(ABC):
     @abstractmethod
     def sql(self, slots: _Slots) -> str: ...
 
+    def varying(self, columns: Sequence[Sequence[Any]]) -> tuple[bool, ...]:
+        """Which columns of several rows go as arrays. Each answer makes a statement that Postgres has to plan."""
+        return (True,) * len(columns)
+
     def _matching(self, slots: _Slots) -> str:
         key = self._names[0]
         # The second test is for the planner, which might otherwise walk a table that was small when it planned.
@@ -48,11 +52,19 @@ class Statement(ABC):
 
 
 class Insert(Statement):
-    """In the order of the rows."""
+    """In the order of the rows. The `shared` columns often have one value in all of them."""
 
-    def __init__(self, columns: Iterable[Column[Any]], *, skip_taken: bool = False) -> None:
+    def __init__(
+        self, columns: Iterable[Column[Any]], *, skip_taken: bool = False, shared: Collection[str] = ()
+    ) -> None:
         super().__init__(columns)
+        self._own = tuple(column.name not in shared for column in self.columns)
         self._on_conflict = " ON CONFLICT DO NOTHING" if skip_taken else ""
+
+    def varying(self, columns: Sequence[Sequence[Any]]) -> tuple[bool, ...]:
+        pairs = zip(columns, self._own, strict=True)
+        alike = all(own or values.count(values[0]) == len(values) for values, own in pairs)
+        return self._own if alike else super().varying(columns)
 
     def sql(self, slots: _Slots) -> str:
         into = f"INSERT INTO {slots.table} ({', '.join(self._names)})"
@@ -88,31 +100,32 @@ Write = tuple[Statement, Rows]
 
 
 def run(connection: Connection, writes: Iterable[Write], conditions: Iterable[Write] = ()) -> bool:
-    """Do all the writes, in no certain order, or none if a condition fails. On Postgres it is one statement."""
-    writes, conditions = ([part for part in parts if part[1]] for parts in (writes, conditions))
-    if not (writes or conditions):
-        return True
+    """Do all the writes, in no certain order, or none if a condition fails."""
     driver = connection.connection.driver_connection
-    with taken_keys:
-        if isinstance(driver, sqlite3.Connection):
-            return _row_by_row(driver, writes, conditions)
-        return _all_at_once(driver, writes, conditions)
-
-
-def _row_by_row(driver: sqlite3.Connection, writes: list[Write], conditions: list[Write]) -> bool:
+    if not isinstance(driver, sqlite3.Connection):
+        return await_(run_as_one(driver, writes, conditions))
     if not all(driver.execute(_for_one_row(test), row).fetchone()[0] for test, rows in conditions for row in rows):
         return False
-    for statement, rows in writes:
-        driver.executemany(_for_one_row(statement), rows)
+    with taken_keys:
+        for statement, rows in writes:
+            driver.executemany(_for_one_row(statement), rows)
     return True
 
 
-def _all_at_once(driver: Any, writes: list[Write], conditions: list[Write]) -> bool:
+async def run_as_one(driver: Any, writes: Iterable[Write], conditions: Iterable[Write]) -> bool:
+    """`run`, on an asyncpg connection. It needs no transaction."""
     shape, arguments = [], list[Any]()
     for statement, rows in (*conditions, *writes):
-        shape.append((statement, len(rows) > 1))
-        arguments += zip(*rows, strict=True) if len(rows) > 1 else rows[0]
-    return bool(await_(driver.fetchval(_joined(*shape), *arguments)))
+        if len(rows) == 1:
+            shape.append((statement, (False,) * len(statement.columns)))
+            arguments += rows[0]
+        elif rows:
+            columns = list(zip(*rows, strict=True))
+            varying = statement.varying(columns)
+            shape.append((statement, varying))
+            arguments += [values if varies else values[0] for values, varies in zip(columns, varying, strict=True)]
+    with taken_keys:
+        return not shape or bool(await driver.fetchval(_joined(*shape), *arguments))
 
 
 @lru_cache
@@ -121,17 +134,17 @@ def _for_one_row(statement: Statement) -> str:
 
 
 @lru_cache(maxsize=512)
-def _joined(*shape: tuple[Statement, bool]) -> str:
-    """A lone row goes as plain values, which cost both sides less than arrays."""
+def _joined(*shape: tuple[Statement, tuple[bool, ...]]) -> str:
+    """Each statement comes with which of its columns are arrays. Plain values cost both sides less."""
     numbers, tests, writes = count(1), ["true"], list[str]()
-    for statement, several in shape:
+    for statement, arrays in shape:
         kinds = (column.type.compile(DIALECTS["postgresql"]).partition(" COLLATE")[0] for column in statement.columns)
-        values = [f"${next(numbers)}::{kind}{'[]' * several}" for kind in kinds]
-        given = _given(statement, [f"unnest({value})" for value in values] if several else values)
-        table, keys = statement.columns[0].table.fullname, values[0] if several else None
+        values = [f"${next(numbers)}::{kind}{'[]' * array}" for kind, array in zip(kinds, arrays, strict=True)]
+        given = _given(statement, [f"unnest({value})" if value.endswith("[]") else value for value in values])
+        table, keys = statement.columns[0].table.fullname, values[0] if arrays[0] else None
         sql = statement.sql(_Slots(table, given, "(TABLE allowed)", keys, "FOR UPDATE OF stored"))
         if isinstance(statement, Unchanged):
-            tests.append(f"({sql}) = {f'cardinality({keys})' if several else 1}")
+            tests.append(f"({sql}) = {f'cardinality({keys})' if keys else 1}")
         else:
             writes.append(f", write_{len(writes)} AS ({sql})")
     return f"WITH allowed AS MATERIALIZED (SELECT {' AND '.join(tests)}){''.join(writes)} TABLE allowed"

@@ -4,12 +4,13 @@ An operation is a plain function over a SQLAlchemy `Connection`, written once fo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
+from stepwell.db import bulk
 from stepwell.db.portal import Portal
 
 P = ParamSpec("P")
@@ -44,9 +45,9 @@ class Database(ABC):
     async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run an operation in a transaction. It is run again if a stale connection fails before the commit."""
 
-    async def write_once(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Like `write`, for an operation that on Postgres is a single statement, and so needs no transaction."""
-        return await self.write(operation, *args, **kwargs)
+    async def write_if(self, conditions: Sequence[bulk.Write], writes: Sequence[bulk.Write]) -> bool:
+        """Commit all of the writes, or none if a condition fails."""
+        return await self.write(bulk.run, writes, conditions)
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -8,8 +8,8 @@ run in a greenlet, as under `run_sync`, whose module would load the whole ORM.
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Callable
-from typing import Any, Literal
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
@@ -17,6 +17,7 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.util import greenlet_spawn
 
+from stepwell.db import bulk
 from stepwell.db.database import Database, DatabaseError, DatabaseUnavailable, Operation, P, T
 from stepwell.db.portal import Portal
 
@@ -26,8 +27,6 @@ KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_USER_TIMEOUT": 15_000}
 PLANNING = ("plan_cache_mode = force_generic_plan", "enable_seqscan = off", "jit = off")
 # A frozen process must not keep its row locks. All LOCAL, because a pooler lends the session to others afterwards.
 BEGIN = "; SET LOCAL ".join(["BEGIN", "idle_in_transaction_session_timeout = 4000", *PLANNING])
-
-Kind = Literal["read", "transaction", "statement"]
 
 
 class PostgresDatabase(Database):
@@ -45,20 +44,23 @@ class PostgresDatabase(Database):
         self.name = "postgresql://" + url.rpartition("@")[2].removeprefix("postgresql://").partition("?")[0]
         self._pool_size = pool_size
         self._pools: dict[tuple[asyncio.AbstractEventLoop, bool], _Pool] = {}
-        """By loop, and by whether it is for lone statements, whose session is set up for them."""
         self._engine: Engine | None = None
         self.behind_pooler = False
         """Known once connected. A pooler passes on neither prepared statements nor notifications."""
 
     async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(lambda connection: operation(connection, *args, **kwargs), "read")
+        return await self._run(lambda held: greenlet_spawn(lambda: operation(held.connection, *args, **kwargs)))
 
     async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._run(lambda connection: operation(connection, *args, **kwargs), "transaction")
+        return await self._run(lambda held: held.transact(lambda connection: operation(connection, *args, **kwargs)))
 
-    async def write_once(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        kind: Kind = "statement" if self._engine and not self.behind_pooler else "transaction"
-        return await self._run(lambda connection: operation(connection, *args, **kwargs), kind)
+    async def write_if(self, conditions: Sequence[bulk.Write], writes: Sequence[bulk.Write]) -> bool:
+        """In one round trip, on a connection whose session is set up for it. A pooler lends no session."""
+        if self._engine is None or self.behind_pooler:
+            return await super().write_if(conditions, writes)
+        pool = await self._pool(for_lone_writes=True)
+        async with pool.room:
+            return await self._run_on(pool, lambda held: held.write_alone(conditions, writes))
 
     async def connect(self) -> asyncpg.Connection:
         """A driver connection that belongs to the caller."""
@@ -85,21 +87,21 @@ class PostgresDatabase(Database):
                 await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(pool.close(), loop))
         self._pools.clear()
 
-    async def _run(self, work: Callable[[Connection], T], kind: Kind) -> T:
-        key = (asyncio.get_running_loop(), kind == "statement")
-        pool = self._pools.get(key) or await self._new_pool(key)
+    async def _run(self, work: Callable[["_Held"], Awaitable[T]]) -> T:
+        pool = await self._pool(for_lone_writes=False)
         await pool.room.acquire()
         # It ends even if its caller is cancelled, as when a client hangs up. Stopping it would cost the connection.
-        running = key[0].create_task(self._run_on(pool, work, kind))
+        running = asyncio.create_task(self._run_on(pool, work))
         running.add_done_callback(pool.leave)
         return await asyncio.shield(running)
 
-    async def _run_on(self, pool: "_Pool", work: Callable[[Connection], T], kind: Kind) -> T:
+    async def _run_on(self, pool: "_Pool", work: Callable[["_Held"], Awaitable[T]]) -> T:
         while True:
             reused = bool(pool.idle)
             held = pool.idle.pop() if reused else await self._hold()
+            held.committing = False
             try:
-                result = await held.run(work, kind)
+                result = await work(held)
             except Exception as error:
                 if not await held.recover():
                     if reused and not held.committing:
@@ -113,12 +115,13 @@ class PostgresDatabase(Database):
             pool.idle.append(held)
             return result
 
-    async def _new_pool(self, key: tuple[asyncio.AbstractEventLoop, bool]) -> "_Pool":
+    async def _pool(self, *, for_lone_writes: bool) -> "_Pool":
         """A driver connection works only on the loop that made it."""
-        pool = _Pool(1 if key[1] else self._pool_size)
-        self._pools = {old: other for old, other in self._pools.items() if not old[0].is_closed()}
-        self._pools[key] = pool
-        await anext(pool.lifetime)
+        key = (asyncio.get_running_loop(), for_lone_writes)
+        if (pool := self._pools.get(key)) is None:
+            self._pools = {old: other for old, other in self._pools.items() if not old[0].is_closed()}
+            pool = self._pools[key] = _Pool(1 if for_lone_writes else self._pool_size)
+            await anext(pool.lifetime)
         return pool
 
     async def _hold(self) -> "_Held":
@@ -197,20 +200,19 @@ class _Held:
         self.connection, self.driver = connection, driver
         self.committing = self._planned = False
 
-    async def run(self, work: Callable[[Connection], T], kind: Kind) -> T:
-        self.committing = False
-        if kind == "statement":
-            if not self._planned:
-                await self.driver.execute("; ".join(f"SET {setting}" for setting in PLANNING))
-                self._planned = True
-            self.committing = not self.driver.is_closed()
-        if kind != "transaction":
-            return await greenlet_spawn(work, self.connection)
+    async def transact(self, work: Callable[[Connection], T]) -> T:
         await self.driver.execute(BEGIN)
         result = await greenlet_spawn(work, self.connection)
         self.committing = True
         await self.driver.execute("COMMIT")
         return result
+
+    async def write_alone(self, conditions: Sequence[bulk.Write], writes: Sequence[bulk.Write]) -> bool:
+        if not self._planned:
+            await self.driver.execute("; ".join(f"SET {setting}" for setting in PLANNING))
+            self._planned = True
+        self.committing = not self.driver.is_closed()
+        return await bulk.run_as_one(self.driver, writes, conditions)
 
     async def recover(self) -> bool:
         """Clean up after an error, and say whether the connection still works."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
-from stepwell.db import Batcher, Database, bulk
+from stepwell.db import Batcher, Database
 from stepwell.recent import Recent
 from stepwell.runs.book import Book, Encoded, Entry, Page, Sources
 from stepwell.runs.dispatch import Dispatcher
@@ -97,7 +97,7 @@ class Ledger:
         if not book.is_plain or any(run.has_webhook for page in book.pages.values() for run in page.runs):
             return None
         # The conditions cover refusals too, which are as good as the pages that they came from.
-        return outcome if await self._database.write_once(bulk.run, book.writes, sources.conditions()) else None
+        return outcome if await self._database.write_if(sources.conditions(), book.writes) else None
 
     def _transact(self, connection: Connection, changes: Sequence[_Change]) -> _Outcome:
         thread_ids = {change.thread_id for change in changes if not change.fresh}

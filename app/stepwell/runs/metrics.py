@@ -38,11 +38,11 @@ def committed(pages: Sequence[Page]) -> None:
             if run.finished:
                 FINISHED.labels(run.graph_id, run.status).inc()
         if page.rows and (holder := next((run for run in page.runs if run.first_checkpoint_id), None)):
-            steps, first = STEPS.labels(holder.graph_id), holder.first_checkpoint_id or ""
-            for row in page.rows:
-                # The time from a checkpoint of an earlier run is a pause, not a step.
-                if isinstance(row, CheckpointRow) and not row.ns and row.parent_id and row.parent_id >= first:
-                    steps.observe(seconds_between(row.parent_id, row.id))
+            observe, first = STEPS.labels(holder.graph_id).observe, holder.first_checkpoint_id or ""
+            # The time from a checkpoint of an earlier run is a pause, not a step.
+            steps = [r for r in page.rows if type(r) is CheckpointRow and not r.ns and (r.parent_id or "") >= first]
+            for seconds in seconds_between([steps[0].parent_id or "", *(row.id for row in steps)] if steps else ()):
+                observe(seconds)
 
 
 def measure_queue(connection: Connection) -> None:

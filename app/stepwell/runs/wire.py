@@ -26,7 +26,8 @@ def freeze(value: object) -> None:
 
 def dumps(value: Any) -> bytes:
     try:
-        return orjson.dumps(value, _shortcut, OPTIONS)
+        # A copy, because orjson's own result holds on to its whole buffer: 4 KB, or ten times a long text.
+        return memoryview(orjson.dumps(value, _shortcut, OPTIONS)).tobytes()
     except orjson.JSONEncodeError:
         # orjson refuses huge integers, lone surrogates and keys that are not text.
         return json.dumps(plain(value), separators=(",", ":")).encode()
