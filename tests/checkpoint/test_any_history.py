@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
-from stepwell.checkpoint import frames
+from stepwell.checkpoint import frames, recorder
 from stepwell.checkpoint.delta import diff, join, squash
 from stepwell.checkpoint.frame_cache import FrameCache
 from tests.checkpoint.support import checkpoint, noise, thread, values_of
@@ -77,7 +77,7 @@ def run(rng, saver, config, expected, enclosing=None, state=None):
 @pytest.fixture(params=["few shortcuts", "many shortcuts"])
 def shortcuts(request, monkeypatch):
     if request.param == "many shortcuts":
-        monkeypatch.setattr(frames, "STRETCH_ROWS", 1)
+        monkeypatch.setattr(recorder, "STRETCH_ROWS", 1)
         monkeypatch.setattr(FrameCache, "get", lambda *_: (None, frames.EMPTY))
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 
-from stepwell.checkpoint.frames import STRETCH_ROWS
 from stepwell.checkpoint.queries import SqlTable
+from stepwell.checkpoint.recorder import STRETCH_ROWS
 from stepwell.graph import START, StateGraph, add_messages
 from stepwell.types import Send
 from tests.checkpoint.support import noise, on_sql, on_sqlite, record, run_sql, statements, stored_bytes, thread
@@ -127,7 +127,21 @@ def go_on_from_a_first_read(saver, steps):
 
 
 @on_sql
-def test_a_thread_that_is_taken_up_afresh_gets_shortcuts(saver):
+@pytest.mark.parametrize("steps_a_run", [1, 30, 400])
+@pytest.mark.parametrize("remembered", [True, False])
+def test_a_programs_threads_get_shortcuts_as_they_grow(saver, steps_a_run, remembered):
+    for step in range(0, 400, steps_a_run):
+        saver._cache.forget([] if remembered else ["t"])
+        record(saver, growing(range(step, min(step + steps_a_run, 400))), start=saver.get_tuple(thread()))
+    assert rows_to_follow(saver) < STRETCH_ROWS + 15
+    assert stored_bytes(saver) < 3 * 400 * 300
+    saver._cache.forget(["t"])
+    assert [saver.get(thread())["channel_values"]] == [*growing([399])]
+
+
+@on_sql
+def test_a_servers_thread_gets_shortcuts_once_it_is_taken_up_afresh(saver):
+    saver._shortcuts_ahead = False
     configs = record(saver, growing(range(200)))
     assert rows_to_follow(saver) > 190
     for step in range(200, 400, 10):
@@ -143,6 +157,7 @@ def test_a_thread_that_is_taken_up_afresh_gets_shortcuts(saver):
 
 @on_sql
 def test_a_shortcut_to_a_row_that_was_pruned_meanwhile_is_passed_over(saver):
+    saver._shortcuts_ahead = False
     record(saver, growing(range(100)))
     saver._cache.forget(["t"])
     latest = saver.get_tuple(thread())

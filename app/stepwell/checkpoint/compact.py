@@ -36,6 +36,8 @@ class CompactSaver(BaseCheckpointSaver, ABC):
     """Each operation is one coroutine. The async method awaits it, and the sync method waits for it."""
 
     _envelope: ClassVar[Envelope]
+    _shortcuts_ahead = False
+    """Whether to write shortcuts before any read has needed one. They speed a first read, and repeat the data."""
 
     def __init__(self, cache: FrameCache, run_id: str | None = None, max_state_bytes: int | None = None) -> None:
         self._cache = cache
@@ -76,6 +78,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         frame = start.frame if isinstance(start, StoredTuple) and locate(start.config)[:2] == (thread_id, ns) else EMPTY
         if isinstance(enclosing, Recorder) and enclosing.writes_to(self, thread_id):
             outlet = enclosing.outlet
+            outlet.shortcuts_ahead = False  # What a subgraph adds is stored twice already.
             frame = frame if start else enclosing.lend_frame()
         else:
             outlet = self._open_runs[thread_id] = self._outlet(self._open_sink())
@@ -86,7 +89,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         return any(name in patched or getattr(cls, name) is not own for name, own in _WRITERS)
 
     def _outlet(self, sink: RowSink) -> Outlet:
-        return Outlet(self, sink, self._envelope, self._cache, self._max_state_bytes)
+        return Outlet(self, sink, self._envelope, self._cache, self._max_state_bytes, self._shortcuts_ahead)
 
     def _run_of(self, config: RunnableConfig, metadata: Mapping[str, Any] | None = None) -> str | None:
         run_id = self._run_id or (metadata or {}).get("run_id")
@@ -145,7 +148,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
             frame = self._in_use.get(thread_id, max(callers, key=len))[1].lent()
         rows = _Collected()
         # The cache must not hear of the checkpoint before it is accepted.
-        outlet = Outlet(self, rows, self._envelope, None, self._max_state_bytes)
+        outlet = Outlet(self, rows, self._envelope, None, self._max_state_bytes, self._shortcuts_ahead)
         recorder = Recorder(outlet, thread_id, ns, self._run_of(config, metadata), parent_id, frame)
         recorder.put_absorbing(checkpoint, metadata, absorbed := self._unstored_writes(ns, parent_id))
         if not await self._store(rows[0], absorbed):

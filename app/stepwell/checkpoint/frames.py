@@ -4,8 +4,8 @@ Small values are in every row. Each large value has a slot, and a checkpoint's s
 the frame is an anchor: it holds the change as a delta against its base, the previous anchor. Any other row only names
 its base. An anchor without a base is a keyframe, and ends the chain that a read has to follow.
 
-Following a row costs as much as decoding several messages. So once a read has had to follow a long stretch of light
-anchors, the next anchor also holds a shortcut: the stretch's deltas as one. A thread that stays in memory needs none.
+Following a row costs as much as decoding several messages. So the anchor after a long stretch of light ones may also
+hold a shortcut: the stretch's deltas as one.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -25,10 +25,9 @@ from stepwell.checkpoint.rows import CheckpointRow, RowKey
 CHECKPOINT_SLOT = b""
 METADATA_SLOT = b"\xc1"
 
-ROW_WEIGHT = 512
-"""What following one more row costs a read, in bytes of value."""
-STRETCH_ROWS = 64
-HEAVY_ROW = 8 * ROW_WEIGHT
+ROW_WEIGHT = 1792
+"""The least that following one more row costs a read, in bytes of value."""
+HEAVY_ROW = 4096
 """A shortcut repeats what its rows hold, which is not worth it if they weigh more than this each."""
 
 NIL = Raw(b"\xc0")
@@ -64,6 +63,13 @@ class Stretch(NamedTuple):
     start: str
     start_weight: int
     delta: Delta
+    rows: int
+
+    def then(self, delta: Delta, rows: int, weight: int) -> "Stretch | None":
+        """With some more rows, which bring the chain to this weight. Heavy rows make no stretch."""
+        if weight - self.start_weight > HEAVY_ROW * (self.rows + rows):
+            return None
+        return Stretch(self.start, self.start_weight, squash([self.delta, delta]), self.rows + rows)
 
 
 class Frame(NamedTuple):
@@ -72,7 +78,7 @@ class Frame(NamedTuple):
     weight: int = 0
     """What a read of the chain costs, not counting rows of an enclosing graph."""
     stretch: Stretch | None = None
-    """Set if the next anchor should hold a shortcut."""
+    """The anchors since the last keyframe or shortcut, if they were kept track of."""
 
     @property
     def size(self) -> int:
@@ -118,7 +124,7 @@ BARE = Envelope(bytes, bytes)
 
 
 def weigh(delta: Delta) -> int:
-    return ROW_WEIGHT + sum([len(p) if isinstance(p, bytes) else 16 for pieces in delta.values() for p in pieces])
+    return max(ROW_WEIGHT, sum([len(p) if isinstance(p, bytes) else 16 for pieces in delta.values() for p in pieces]))
 
 
 def spell(pieces: list[Piece], frame: Frame) -> bytes:
@@ -181,8 +187,7 @@ class Chains:
         start, last = self._frames[chain[0].onto], chain[-1].record
         sizes = last.sizes or {}
         try:
-            earlier, stretch = _split(start, chain)
-            delta = squash([*(link.delta for link in earlier), *([stretch.delta] if stretch else ())])
+            delta, stretch = _squash_chain(start, chain)
             slots = {name: join(delta[name], start.slots) if name in delta else start.slots[name] for name in sizes}
         except LookupError:
             slots = None
@@ -197,14 +202,16 @@ class Chains:
         return row
 
 
-def _split(start: Frame, chain: list[Link]) -> tuple[list[Link], Stretch | None]:
-    """Takes off the links since the last keyframe, shortcut or change of namespace, if they deserve a shortcut."""
+def _squash_chain(start: Frame, chain: list[Link]) -> tuple[Delta, Stretch | None]:
+    """The whole chain as one delta, and its links since the last keyframe, shortcut or change of namespace."""
     plain = [*takewhile(_is_plain, reversed(chain))][::-1]
     earlier = chain[: len(chain) - len(plain)]
-    weight = earlier[-1].record.weight if earlier else start.weight
-    if len(plain) < STRETCH_ROWS or chain[-1].record.weight - weight > HEAVY_ROW * len(plain):
-        return chain, None
-    return earlier, Stretch(plain[0].row.base_id or "", weight, squash([link.record.delta for link in plain]))
+    deltas, stretch = [link.delta for link in earlier], None
+    if plain:
+        deltas.append(squash([link.delta for link in plain]))
+        before = Stretch(plain[0].row.base_id or "", earlier[-1].record.weight if earlier else start.weight, {}, 0)
+        stretch = (before if earlier else start.stretch or before).then(deltas[-1], len(plain), plain[-1].record.weight)
+    return squash(deltas), stretch
 
 
 def _is_plain(link: Link) -> bool:

@@ -17,9 +17,11 @@ from stepwell.checkpoint.frames import (
     EMPTY,
     METADATA_SLOT,
     NIL,
+    ROW_WEIGHT,
     Envelope,
     Frame,
     Record,
+    Stretch,
     WriteRecord,
     dump,
     spell,
@@ -37,6 +39,8 @@ LARGE_PART = 640
 """The same for the rest of a checkpoint, for its metadata and for writes."""
 CHAIN_LIMIT = 8
 """A keyframe is written once a read of the chain would cost this many times the frame's size."""
+STRETCH_ROWS = 32
+"""A shortcut passes over at least this many rows."""
 
 _new_row = tuple.__new__  # Three times as fast as calling a named tuple's class.
 
@@ -50,6 +54,7 @@ class Outlet:
     envelope: Envelope
     cache: FrameCache | None
     max_state_bytes: int | None
+    shortcuts_ahead: bool
     deletions: int = 0
     """How often the thread was deleted under the run, which then has no rows left to build on."""
 
@@ -159,7 +164,7 @@ class Recorder:
             frame = base
         else:
             base = _describe_change(record, slots, base)
-            frame = Frame(slots, (self._ns, checkpoint["id"]), record.weight)
+            frame = Frame(slots, (self._ns, checkpoint["id"]), record.weight, self._stretch_after(record, base))
         if len(record.results) >= LARGE_PART:
             edits = record.delta if base is self.frame else {}
             record.results, record.large_results = NIL, diff_near(bytes(record.results), self.frame.slots, edits)
@@ -169,6 +174,12 @@ class Recorder:
         self.frame = frame
         if slots and self.outlet.cache:
             self.outlet.cache.put(self._thread_id, self._ns, checkpoint["id"], frame)
+
+    def _stretch_after(self, record: Record, base: Frame) -> Stretch | None:
+        base_ns, base_id = base.anchor or (None, "")
+        if not self.outlet.shortcuts_ahead or record.shortcut is not None or base_ns != self._ns:
+            return None
+        return (base.stretch or Stretch(base_id, base.weight, {}, 0)).then(record.delta, 1, record.weight)
 
     def _take_large_values(
         self, values: dict[str, Any], changed: Collection[str], slots: dict[bytes, bytes]
@@ -210,11 +221,11 @@ def _describe_change(record: Record, slots: dict[bytes, bytes], base: Frame) -> 
     record.sizes = {name: len(data) for name, data in slots.items()}
     delta: Delta = {name: diff(data, base.slots, name) for name, data in slots.items() if data != base.slots.get(name)}
     weight, shortcut = base.weight + weigh(delta), None
-    if base.stretch:
+    if base.stretch and base.stretch.rows >= STRETCH_ROWS:
         shortcut = {name: pieces for name, pieces in squash([base.stretch.delta, delta]).items() if name in slots}
         weight = base.stretch.start_weight + weigh(shortcut)
     builds_on_base = len(delta) < len(slots) or any(len(p) > 1 or isinstance(p[0], tuple) for p in delta.values())
-    if builds_on_base and weight <= CHAIN_LIMIT * sum(record.sizes.values()) + 4096:
+    if builds_on_base and weight <= CHAIN_LIMIT * (sum(record.sizes.values()) + ROW_WEIGHT):
         record.delta, record.weight, record.shortcut = delta, weight, shortcut
         return base
     record.delta = {name: [data] for name, data in slots.items()}

@@ -38,6 +38,8 @@ class SqlSaver(CompactSaver):
         super().__init__(_caches.get(database) or _caches.setdefault(database, FrameCache()), run_id, max_state_bytes)
         self.database = database
         self._sink = sink
+        # A program often ends between turns. A server, which brings a sink, has the threads in use in its cache.
+        self._shortcuts_ahead = sink is None
 
     async def before_read(self) -> None:
         """The place to store whatever the sink still holds."""
