@@ -31,6 +31,8 @@ class Case(NamedTuple):
     """Added to each input."""
     configurable: dict | None = None
     """The assistant's."""
+    resends: bool = False
+    """Each input has all of the user's messages so far."""
 
 
 CASES = {
@@ -40,6 +42,7 @@ CASES = {
     "files": Case("files"),
     "document": Case("document", first={"document": text(200)}),
     "resent": Case("document", every={"document": text(20)}),
+    "history": Case("chat", resends=True),
     "prompt": Case("chat", configurable={"system_prompt": text(10)}),
     "delta": Case("delta"),
     "subgraph": Case("subgraph"),
@@ -61,8 +64,10 @@ def measure(cluster, config, case, engine, route, turns):
     with cluster.database() as url, serve(url, config, GRAPH_PACKAGE=engine) as server:
         assistant = server.client.assistants.create(case.graph, config={"configurable": case.configurable or {}})
         thread = f"/threads/{server.client.threads.create()['thread_id']}"
+        said = []
         for turn in range(turns):
-            given = {"messages": [{"role": "user", "content": paragraph(turn)}], **(case.every or {})}
+            said.append({"role": "user", "content": paragraph(turn), **({"id": str(turn)} if case.resends else {})})
+            given = {"messages": said if case.resends else said[-1:], **(case.every or {})}
             given |= case.first if case.first and not turn else {}
             take_turn(server.http, thread, route, {"assistant_id": assistant["assistant_id"], "input": given})
         messages = len(server.http.get(f"{thread}/state").json()["values"]["messages"])

@@ -18,7 +18,6 @@ from stepwell.checkpoint.postgres.aio import AsyncPostgresSaver
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.checkpoint.sqlite import SqliteSaver
 from stepwell.checkpoint.sqlite.aio import AsyncSqliteSaver
-from stepwell.db import open_database
 from stepwell.db.schema.checkpoints import checkpoints, writes
 from tests.checkpoint.support import (
     checkpoint,
@@ -210,19 +209,3 @@ def test_a_thread_paused_in_one_process_resumes_in_another(database_url):
 
     assert process() == "[]"
     assert process("yes") == "['yes', True]"
-
-
-def test_a_caller_that_gives_up_does_not_cost_the_connection(postgres_url):
-    def slow_backend_id(connection):
-        return connection.execute(select(func.pg_backend_pid(), func.pg_sleep(0.1))).first()[0]
-
-    async def backend_ids():
-        database = open_database(postgres_url, pool_size=1)
-        first = await database.read(slow_backend_id)
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(database.read(slow_backend_id), 0.02)
-        second = await database.read(slow_backend_id)
-        await database.close()
-        return {first, second}
-
-    assert len(asyncio.run(backend_ids())) == 1

@@ -86,3 +86,12 @@ def test_runs_share_the_large_values_that_they_repeat_until_the_last_is_deleted(
     for run, left in zip(runs[4:], (2, 0), strict=True):
         client.runs.delete(thread, run["run_id"])
         assert stored() == left
+
+
+def test_runs_share_the_start_of_a_list_that_is_sent_again_as_it_grows(client, http, thread):
+    lines = [random.Random(seed).randbytes(500).hex() for seed in range(64)]
+    inputs = [{"value": lines[: n + 1]} for n in range(64)] + [{"value": lines[:1] * 6}]
+    for given in inputs:
+        assert client.runs.wait(thread, "five", input=given)["value"] == given["value"]
+    assert [run["kwargs"]["input"] for run in client.runs.list(thread, limit=100)[::-1]] == inputs
+    assert http.get(f"/threads/{thread}/storage").json()["run_bytes"] < 3 * 64 * 1000

@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -35,6 +37,25 @@ def test_sigterm_hands_runs_on_and_their_clients_get_their_answers(postgres_url)
         assert leaving.process.wait(20) == 0
         assert len(query(postgres_url, "SELECT FROM stepwell.stepwell_workers")) == 1
         assert "ERROR" not in leaving.log
+
+
+def test_a_connection_that_was_accepted_as_the_port_closed_is_answered(fleet):
+    leaving, _ = fleet.start(2)
+    address, opened = httpx.URL(leaving.url), []
+
+    def refused():
+        try:
+            opened.append(stack.enter_context(socket.create_connection((address.host, address.port))))
+        except ConnectionError:
+            return True
+
+    with ExitStack() as stack:
+        refused()
+        leaving.process.terminate()
+        eventually(refused)
+        opened[-2].sendall(b"GET /ok HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert opened[-2].recv(12) == b"HTTP/1.1 200"
+    assert leaving.process.wait(20) == 0
 
 
 def test_a_rolling_restart_under_load_fails_no_run(fleet):

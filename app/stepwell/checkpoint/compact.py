@@ -23,7 +23,7 @@ from stepwell.checkpoint.history import History
 from stepwell.checkpoint.journal import Journal, Writes
 from stepwell.checkpoint.reading import Stored, StoredTuple, address, assemble
 from stepwell.checkpoint.recorder import LARGE_PART, Outlet, Recorder, pack_writes
-from stepwell.checkpoint.rows import Row, RowSink, Table, WriteRow
+from stepwell.checkpoint.rows import Collected, Row, RowSink, Table, WriteRow
 from stepwell.checkpoint.serde.jsonplus import JsonPlusSerializer
 from stepwell.checkpoint.unpacking import Unpacker
 
@@ -146,7 +146,7 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         elif callers := metadata.get("parents"):
             # Any stored frame of the caller will do, and its very latest may still be on the way.
             frame = self._in_use.get(thread_id, max(callers, key=len))[1].lent()
-        rows = _Collected()
+        rows = Collected()
         # The cache must not hear of the checkpoint before it is accepted.
         outlet = Outlet(self, rows, self._envelope, None, self._max_state_bytes, self._shortcuts_ahead)
         recorder = Recorder(outlet, thread_id, ns, self._run_of(config, metadata), parent_id, frame)
@@ -160,14 +160,14 @@ class CompactSaver(BaseCheckpointSaver, ABC):
         thread_id, ns, checkpoint_id = locate(config)
         if not checkpoint_id:
             raise ValueError("Writes belong to a checkpoint: the config needs a checkpoint_id.")
-        packed, rows = pack_writes(writes), _Collected()
+        packed, rows = pack_writes(writes), Collected()
         frame = await self.frame_of(thread_id, ns, checkpoint_id) if len(packed) >= LARGE_PART else EMPTY
         recorder = Recorder(self._outlet(rows), thread_id, ns, self._run_of(config), checkpoint_id, frame)
         recorder.put_packed_writes(task_id, packed, task_path)
         await self._store(rows[0])
 
     def _unstored_writes(self, ns: str, checkpoint_id: str | None) -> Sequence[WriteRow]:
-        """A checkpoint's writes that are still on their way, if its next child is sure to be its first."""
+        """A checkpoint's writes that are still on their way, if its namespace's next row is sure to be its child."""
         return ()
 
     async def _store(self, row: Row, absorbed: Sequence[WriteRow] = ()) -> bool:
@@ -299,17 +299,6 @@ class CompactSaver(BaseCheckpointSaver, ABC):
 
 
 _WRITERS = [(name, vars(CompactSaver)[name]) for name in ("put", "aput", "put_writes", "aput_writes")]
-
-
-class _Collected(list[Row]):
-    """A sink whose rows the caller stores."""
-
-    due = False
-    add = list.append
-
-    def flush(self) -> None: ...
-
-    async def aflush(self) -> None: ...
 
 
 def require_own_encoding(serde: object) -> None:

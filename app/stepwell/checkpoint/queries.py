@@ -19,7 +19,7 @@ _UNSAFE = re.compile(r"[\\\x00\ud800-\udfff]")
 
 def insert_rows(connection: Connection, rows: Sequence[Row]) -> None:
     """Storing the same rows a second time changes nothing that can be read."""
-    bulk.run(connection, insertions(rows))
+    bulk.run(connection, bulk.Commit(insertions(rows)))
 
 
 def insertions(rows: Sequence[Row]) -> list[bulk.Write]:

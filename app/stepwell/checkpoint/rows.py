@@ -66,6 +66,17 @@ class RowSink(Protocol):
     async def aflush(self) -> None: ...
 
 
+class Collected(list[Row]):
+    """A sink whose rows the caller stores."""
+
+    due = False
+    add = list.append
+
+    def flush(self) -> None: ...
+
+    async def aflush(self) -> None: ...
+
+
 @dataclass(slots=True)
 class Found:
     """Checkpoints of one namespace, with all that it takes to read them."""

@@ -27,6 +27,8 @@ from stepwell.runs.server import Server
 log = logging.getLogger(__name__)
 LAME_DUCK_SECONDS = 1
 """Behind a balancer, kept-alive connections are asked to close before any is closed under its client."""
+LATECOMER_SECONDS = 1
+"""From then the port is closed, and a connection that was just accepted still has this long to send its request."""
 LOOK_SECONDS = 0.05
 EXIT_SECONDS = 2
 
@@ -63,9 +65,14 @@ class GracefulServer(uvicorn.Server):
         deadline = time.monotonic() + server.settings.drain_seconds
         log.info("Stopping once the steps in flight have finished. Press Ctrl-C again to stop at once.")
         await server.drain()
-        self.config.timeout_lame_duck = LAME_DUCK_SECONDS if server.cluster.others else 0
+        self.config.timeout_lame_duck = LAME_DUCK_SECONDS + LATECOMER_SECONDS if server.cluster.others else 0
         closing = asyncio.create_task(super().shutdown(sockets))
-        await asyncio.wait([closing], timeout=self.config.timeout_lame_duck + 4 * LOOK_SECONDS)
+        if server.cluster.others:
+            await asyncio.sleep(LAME_DUCK_SECONDS)
+            for listener in self.servers:
+                listener.close()
+            await asyncio.sleep(LATECOMER_SECONDS)
+        await asyncio.wait([closing], timeout=4 * LOOK_SECONDS)
         while not closing.done() and time.monotonic() < deadline and self._replies_can_finish():
             await asyncio.sleep(LOOK_SECONDS)
         logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)

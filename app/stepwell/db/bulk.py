@@ -48,7 +48,8 @@ class Statement(ABC):
     def _matching(self, slots: _Slots) -> str:
         key = self._names[0]
         # The second test is for the planner, which might otherwise walk a table that was small when it planned.
-        return f"stored.{key} = given.{key}" + (f" AND stored.{key} = ANY({slots.first_keys})" * bool(slots.first_keys))
+        among = f" AND stored.{key} = ANY({slots.first_keys})" if slots.first_keys else ""
+        return f"stored.{key} = given.{key}{among}"
 
 
 class Insert(Statement):
@@ -99,25 +100,40 @@ class Unchanged(Statement):
 Write = tuple[Statement, Rows]
 
 
-def run(connection: Connection, writes: Iterable[Write], conditions: Iterable[Write] = ()) -> bool:
-    """Do all the writes, in no certain order, or none if a condition fails."""
+class Commit(NamedTuple):
+    """All of the writes, in no certain order, or none if a condition fails."""
+
+    writes: Sequence[Write]
+    conditions: Sequence[Write] = ()
+    mixed: bool = False
+    """Its statements have no rows, one or many in any combination. Postgres would keep a plan of half a megabyte
+    for each, so they all go as arrays, empty or not."""
+
+
+def run(connection: Connection, commit: Commit) -> bool:
     driver = connection.connection.driver_connection
     if not isinstance(driver, sqlite3.Connection):
-        return await_(run_as_one(driver, writes, conditions))
-    if not all(driver.execute(_for_one_row(test), row).fetchone()[0] for test, rows in conditions for row in rows):
+        return await_(run_as_one(driver, commit))
+    tests = ((_for_one_row(test), row) for test, rows in commit.conditions for row in rows)
+    if not all(driver.execute(*test).fetchone()[0] for test in tests):
         return False
     with taken_keys:
-        for statement, rows in writes:
-            driver.executemany(_for_one_row(statement), rows)
+        for statement, rows in commit.writes:
+            if rows:
+                driver.executemany(_for_one_row(statement), rows)
     return True
 
 
-async def run_as_one(driver: Any, writes: Iterable[Write], conditions: Iterable[Write]) -> bool:
+async def run_as_one(driver: Any, commit: Commit) -> bool:
     """`run`, on an asyncpg connection. It needs no transaction."""
     shape, arguments = [], list[Any]()
-    for statement, rows in (*conditions, *writes):
-        if len(rows) == 1:
-            shape.append((statement, (False,) * len(statement.columns)))
+    for statement, rows in (*commit.conditions, *commit.writes):
+        width = len(statement.columns)
+        if commit.mixed:
+            shape.append((statement, (True,) * width))
+            arguments += zip(*rows, strict=True) if rows else [()] * width
+        elif len(rows) == 1:
+            shape.append((statement, (False,) * width))
             arguments += rows[0]
         elif rows:
             columns = list(zip(*rows, strict=True))
@@ -139,8 +155,8 @@ def _joined(*shape: tuple[Statement, tuple[bool, ...]]) -> str:
     numbers, tests, writes = count(1), ["true"], list[str]()
     for statement, arrays in shape:
         kinds = (column.type.compile(DIALECTS["postgresql"]).partition(" COLLATE")[0] for column in statement.columns)
-        values = [f"${next(numbers)}::{kind}{'[]' * array}" for kind, array in zip(kinds, arrays, strict=True)]
-        given = _given(statement, [f"unnest({value})" if value.endswith("[]") else value for value in values])
+        values = [f"${next(numbers)}::{kind}{'[]' if array else ''}" for kind, array in zip(kinds, arrays, strict=True)]
+        given = _given(statement, [f"unnest({v})" if array else v for v, array in zip(values, arrays, strict=True)])
         table, keys = statement.columns[0].table.fullname, values[0] if arrays[0] else None
         sql = statement.sql(_Slots(table, given, "(TABLE allowed)", keys, "FOR UPDATE OF stored"))
         if isinstance(statement, Unchanged):

@@ -4,7 +4,7 @@ An operation is a plain function over a SQLAlchemy `Connection`, written once fo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
@@ -45,9 +45,9 @@ class Database(ABC):
     async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run an operation in a transaction. It is run again if a stale connection fails before the commit."""
 
-    async def write_if(self, conditions: Sequence[bulk.Write], writes: Sequence[bulk.Write]) -> bool:
-        """Commit all of the writes, or none if a condition fails."""
-        return await self.write(bulk.run, writes, conditions)
+    async def write_if(self, commit: bulk.Commit) -> bool:
+        """False if nothing was written, as when a condition fails."""
+        return await self.write(bulk.run, commit)
 
     @abstractmethod
     async def close(self) -> None: ...

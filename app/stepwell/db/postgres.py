@@ -8,7 +8,7 @@ run in a greenlet, as under `run_sync`, whose module would load the whole ORM.
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -22,11 +22,14 @@ from stepwell.db.database import Database, DatabaseError, DatabaseUnavailable, O
 from stepwell.db.portal import Portal
 
 CONNECT_SECONDS = 5
+GRACE_SECONDS = 0.25
 KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_USER_TIMEOUT": 15_000}
 # Writes go by key, and planning each costs more than running it. A kept plan must suit a table that has grown.
 PLANNING = ("plan_cache_mode = force_generic_plan", "enable_seqscan = off", "jit = off")
 # A frozen process must not keep its row locks. All LOCAL, because a pooler lends the session to others afterwards.
 BEGIN = "; SET LOCAL ".join(["BEGIN", "idle_in_transaction_session_timeout = 4000", *PLANNING])
+# A statement that is its own transaction would commit after any wait, even if its sender had died meanwhile.
+LONE_WRITES = "; ".join(f"SET {setting}" for setting in ("lock_timeout = 1000", *PLANNING))
 
 
 class PostgresDatabase(Database):
@@ -54,13 +57,13 @@ class PostgresDatabase(Database):
     async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(lambda held: held.transact(lambda connection: operation(connection, *args, **kwargs)))
 
-    async def write_if(self, conditions: Sequence[bulk.Write], writes: Sequence[bulk.Write]) -> bool:
+    async def write_if(self, commit: bulk.Commit) -> bool:
         """In one round trip, on a connection whose session is set up for it. A pooler lends no session."""
         if self._engine is None or self.behind_pooler:
-            return await super().write_if(conditions, writes)
+            return await super().write_if(commit)
         pool = await self._pool(for_lone_writes=True)
         async with pool.room:
-            return await self._run_on(pool, lambda held: held.write_alone(conditions, writes))
+            return await self._run_on(pool, lambda held: held.write_alone(commit))
 
     async def connect(self) -> asyncpg.Connection:
         """A driver connection that belongs to the caller."""
@@ -90,30 +93,31 @@ class PostgresDatabase(Database):
     async def _run(self, work: Callable[["_Held"], Awaitable[T]]) -> T:
         pool = await self._pool(for_lone_writes=False)
         await pool.room.acquire()
-        # It ends even if its caller is cancelled, as when a client hangs up. Stopping it would cost the connection.
         running = asyncio.create_task(self._run_on(pool, work))
         running.add_done_callback(pool.leave)
-        return await asyncio.shield(running)
+        try:
+            return await asyncio.shield(running)
+        finally:
+            pool.abandon(running)
 
     async def _run_on(self, pool: "_Pool", work: Callable[["_Held"], Awaitable[T]]) -> T:
         while True:
             reused = bool(pool.idle)
-            held = pool.idle.pop() if reused else await self._hold()
-            held.committing = False
+            held = pool.idle.pop() if reused else await self._hold(pool)
+            held.committing = usable = False
             try:
-                result = await work(held)
+                result, usable = await work(held), True
+                return result
             except Exception as error:
-                if not await held.recover():
-                    if reused and not held.committing:
-                        continue
+                if usable := await held.recover():
+                    raise
+                if held.committing or not reused:
                     raise self._unavailable(error) from error
-                pool.idle.append(held)
-                raise
-            except asyncio.CancelledError:
-                await held.discard()
-                raise
-            pool.idle.append(held)
-            return result
+            finally:
+                if usable:
+                    pool.idle.append(held)
+                else:
+                    await held.discard()
 
     async def _pool(self, *, for_lone_writes: bool) -> "_Pool":
         """A driver connection works only on the loop that made it."""
@@ -124,13 +128,13 @@ class PostgresDatabase(Database):
             await anext(pool.lifetime)
         return pool
 
-    async def _hold(self) -> "_Held":
+    async def _hold(self, pool: "_Pool") -> "_Held":
         try:
             self._engine = self._engine or await self._make_engine()
             connection = await greenlet_spawn(self._engine.connect)
         except (DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise self._unavailable(error) from error
-        return _Held(connection, connection.connection.driver_connection)
+        return _Held(connection, connection.connection.driver_connection, pool)
 
     async def _make_engine(self) -> Engine:
         probe = await self.connect()
@@ -176,11 +180,19 @@ class _Pool:
     def __init__(self, size: int) -> None:
         self.room = asyncio.Semaphore(size)
         self.idle: list[_Held] = []
+        self.abandoned: set[asyncio.Task[Any]] = set()
         self.lifetime = self._live()
         """An event loop closes its open generators before it ends, which is the last chance to close connections."""
 
+    def abandon(self, operation: asyncio.Task[Any]) -> None:
+        """Clients hang up all the time, and stopping an operation costs its connection. So it gets time to end."""
+        if not operation.done():
+            self.abandoned.add(operation)
+            operation.get_loop().call_later(GRACE_SECONDS, operation.cancel)
+
     def leave(self, operation: asyncio.Task[Any]) -> None:
         self.room.release()
+        self.abandoned.discard(operation)
         if not operation.cancelled():
             operation.exception()  # Its caller may have gone, and asyncio would report it as unheard.
 
@@ -191,35 +203,41 @@ class _Pool:
             await self.close()
 
     async def close(self) -> None:
+        if self.abandoned:
+            await asyncio.wait(self.abandoned)
         while self.idle:
             await self.idle.pop().discard()
 
 
 class _Held:
-    def __init__(self, connection: Connection, driver: asyncpg.Connection) -> None:
-        self.connection, self.driver = connection, driver
-        self.committing = self._planned = False
+    def __init__(self, connection: Connection, driver: asyncpg.Connection, pool: _Pool) -> None:
+        self.connection, self.driver, self._abandoned = connection, driver, pool.abandoned
+        self.committing = self._set_up = False
 
     async def transact(self, work: Callable[[Connection], T]) -> T:
         await self.driver.execute(BEGIN)
         result = await greenlet_spawn(work, self.connection)
+        if asyncio.current_task() in self._abandoned:
+            raise DatabaseError("Its caller gave up, and may have written something newer since.")
         self.committing = True
         await self.driver.execute("COMMIT")
         return result
 
-    async def write_alone(self, conditions: Sequence[bulk.Write], writes: Sequence[bulk.Write]) -> bool:
-        if not self._planned:
-            await self.driver.execute("; ".join(f"SET {setting}" for setting in PLANNING))
-            self._planned = True
+    async def write_alone(self, commit: bulk.Commit) -> bool:
+        if not self._set_up:
+            await self.driver.execute(LONE_WRITES)
+            self._set_up = True
         self.committing = not self.driver.is_closed()
-        return await bulk.run_as_one(self.driver, writes, conditions)
+        try:
+            return await bulk.run_as_one(self.driver, commit)
+        except asyncpg.LockNotAvailableError:
+            return False
 
     async def recover(self) -> bool:
         """Clean up after an error, and say whether the connection still works."""
         with contextlib.suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError):
             await self.driver.execute("ROLLBACK")
             return True
-        await self.discard()
         return False
 
     async def discard(self) -> None:

@@ -1,7 +1,7 @@
 """One run on LangGraph's engine, reported to a `Host` the way stepwell's own engine reports it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -12,6 +12,7 @@ from langgraph.channels.binop import BinaryOperatorAggregate
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.pregel import Pregel
+from langgraph.pregel._loop import PregelLoop
 from langgraph.runtime import Runtime, ServerInfo
 
 from stepwell.checkpoint.sql import SqlSaver
@@ -33,6 +34,17 @@ from stepwell.types import Command, Durability, StreamMode
 
 _REBUILT = (DeltaChannel, TranscriptChannel)
 """Channels whose value is not in the checkpoint itself."""
+
+
+class _NothingToSave:
+    def result(self) -> None: ...
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
+# Subgraphs inherit "sync", under which LangGraph waits for this even if a `checkpointer=False` graph never sets it.
+PregelLoop._put_checkpoint_fut = _NothingToSave()  # type: ignore[assignment]
 
 
 class LangGraphRun:

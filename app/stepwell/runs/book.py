@@ -12,7 +12,7 @@ from sqlalchemy import Connection, delete, select
 from stepwell.checkpoint import queries as checkpoints
 from stepwell.checkpoint.rows import Row
 from stepwell.db import bulk
-from stepwell.db.bulk import Insert, Unchanged, Update, Write
+from stepwell.db.bulk import Commit, Insert, Unchanged, Update, Write
 from stepwell.db.dialect import among
 from stepwell.db.prepared import Prepared
 from stepwell.db.schema.assistants import assistants
@@ -29,7 +29,8 @@ Encoded = Sequence[Any]
 
 _THREAD, _RUN, _ASSISTANT = Layout(threads.c), Layout(RUN_COLUMNS), Layout(assistants.c)
 _STATUS, _STAMP = THREAD_FIELDS.index("status"), THREAD_FIELDS.index("stamp")
-_RUN_CHANGES = RUN_FIELDS.index("updated_at")
+_RUN_THREAD, _RUN_CHANGES = RUN_FIELDS.index("thread_id"), RUN_FIELDS.index("updated_at")
+_ASSISTANT_UPDATED = assistants.c.keys().index("updated_at")
 
 _LOCK = Prepared(select(threads).where(among(threads.c.id, "ids")).order_by(threads.c.id).with_for_update())
 _UNFINISHED = Prepared(select(*RUN_COLUMNS).where(among(runs.c.thread_id, "ids"), UNFINISHED))
@@ -43,6 +44,10 @@ _UPDATE_THREADS = Update(threads.c)
 _UPDATE_RUNS = Update([runs.c.id, *RUN_COLUMNS[_RUN_CHANGES:]])
 _FINISH_RUNS = Update([*_UPDATE_RUNS.columns, runs.c.secrets])
 _INSERT_PARTS = Insert(request_parts.c, skip_taken=True)
+_WRITES: tuple[bulk.Statement, ...] = (
+    *(_INSERT_THREADS, _UPDATE_THREADS, _INSERT_RUNS, _UPDATE_RUNS, _FINISH_RUNS),
+    *(_INSERT_REQUESTS, _INSERT_PARTS, _INSERT_EVENTS),
+)
 _DELETE_RUNS = Prepared(delete(runs).where(among(runs.c.id, "ids")))
 _DELETE_THREADS = [
     Prepared(delete(key.table).where(among(key, "ids")))
@@ -104,19 +109,19 @@ class Sources(NamedTuple):
 
         entries = {row[0]: Entry(row, {}) for row in load(_LOCK, thread_ids)}
         for row in load(_UNFINISHED, [key for key, entry in entries.items() if entry.thread[_STATUS] == "busy"]):
-            entries[row[1]].runs[row[0]] = row
+            entries[row[_RUN_THREAD]].runs[row[0]] = row
         return cls(entries, {row[0]: row for row in load(_ASSISTANTS, assistant_ids)})
 
     def conditions(self) -> list[Write]:
         """That all of it is still what is stored."""
         return [
             (_SAME_THREADS, [(key, entry.thread[_STAMP]) for key, entry in self.threads.items()]),
-            (_SAME_ASSISTANTS, [(key, row[-1]) for key, row in self.assistants.items()]),
+            (_SAME_ASSISTANTS, [(key, row[_ASSISTANT_UPDATED]) for key, row in self.assistants.items()]),
         ]
 
 
 class Book:
-    """Change its pages, `close` it, and then `save` it, or if it `is_plain` hand its `writes` to the database."""
+    """Change its pages, `close` it, and then `save` it, or if it `is_plain` hand its `commit` to the database."""
 
     def __init__(self, dialect: str, thread_ids: Collection[str], before: Sources) -> None:
         self._dialect, self.before = dialect, before
@@ -131,9 +136,9 @@ class Book:
             )
             self._metadata[key] = page.thread.metadata
         self.after: dict[str, Entry] = {}
-        self._rows: dict[bulk.Statement, list[Encoded]] = {}
+        self._rows: dict[bulk.Statement, list[Encoded]] = {statement: [] for statement in _WRITES}
         self._relabelling = labels.Relabelling()
-        self._ordered = False
+        self._needs_order = False
 
     def assistant(self, key: str | None) -> Assistant | None:
         """A copy of its own for each run, whose nodes may change what they are given."""
@@ -152,13 +157,11 @@ class Book:
 
     @property
     def is_plain(self) -> bool:
-        """Whether its `writes` are all there is to save, and may happen in any order."""
-        others = any(page.erased or page.erased_runs or page.extras or page.jobs for page in self.pages.values())
-        return not (others or self._ordered or self._relabelling.removed)
+        """Whether its `commit` is all there is to save."""
+        return not (self._needs_order or self._relabelling.removed or any(map(_involves_more, self.pages.values())))
 
-    @property
-    def writes(self) -> list[Write]:
-        return [*self._rows.items(), self._relabelling.insertion]
+    def commit(self, conditions: Sequence[Write] = ()) -> Commit:
+        return Commit([*self._rows.items(), self._relabelling.insertion], conditions, mixed=len(self.pages) > 1)
 
     def save(self, connection: Connection) -> None:
         pages = self.pages.values()
@@ -167,9 +170,9 @@ class Book:
             for statement in _DELETE_THREADS:
                 statement.run(connection, [{"ids": erased}])
         self._relabelling.remove(connection)
-        if self._ordered:
+        if self._needs_order:
             self._stop_runs_first(connection)
-        bulk.run(connection, self.writes)
+        bulk.run(connection, self.commit())
         if erased := [run_id for page in pages for run_id in page.erased_runs]:
             payload.delete_of_runs(connection, erased)
             _DELETE_RUNS.run(connection, [{"ids": erased}])
@@ -179,10 +182,11 @@ class Book:
 
     def _stop_runs_first(self, connection: Connection) -> None:
         """So that no thread has two running runs, even for a moment."""
-        changed, status = self._rows.get(_UPDATE_RUNS, []), _UPDATE_RUNS.columns.index(runs.c.status)
+        changed, status = self._rows[_UPDATE_RUNS], _UPDATE_RUNS.columns.index(runs.c.status)
         self._rows[_UPDATE_RUNS] = [row for row in changed if row[status] == "running"]
         stopped = [row for row in changed if row[status] != "running"]
-        bulk.run(connection, [(_FINISH_RUNS, self._rows.pop(_FINISH_RUNS, [])), (_UPDATE_RUNS, stopped)])
+        bulk.run(connection, Commit([(_FINISH_RUNS, self._rows[_FINISH_RUNS]), (_UPDATE_RUNS, stopped)]))
+        self._rows[_FINISH_RUNS] = []
 
     def _close_page(self, page: Page, thread: Thread) -> Entry:
         dialect, stored = self._dialect, None if page.erased else self.before.threads.get(page.id)
@@ -192,7 +196,7 @@ class Book:
             written += self._write_run(page, run, row, stored.runs.get(run.id) if stored else None)
             if not run.finished:
                 unfinished[run.id] = row
-        self._ordered |= written > 1
+        self._needs_order |= written > 1
         for run_id, batch in page.events:
             event = (page.id, batch.last, batch.after, run_id, page.at, batch.data)
             self._add(_INSERT_EVENTS, _INSERT_EVENTS.layout.encode(dialect, event))
@@ -218,4 +222,9 @@ class Book:
         return True
 
     def _add(self, statement: bulk.Statement, row: Encoded) -> None:
-        self._rows.setdefault(statement, []).append(row)
+        self._rows[statement].append(row)
+
+
+def _involves_more(page: Page) -> bool:
+    """Than its own inserts and updates. An erased thread and a run's webhook concern the ledger's companions."""
+    return bool(page.erased or page.erased_runs or page.extras or page.jobs or any(r.has_webhook for r in page.runs))

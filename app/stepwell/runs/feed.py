@@ -55,10 +55,11 @@ class Feed:
                 known = self._metadata = (metadata, wire.dumps(metadata))
             self._add(mode, ns, b"[%b,%b]" % (wire.dumps(message), known[1]))
         elif mode == "events":
-            self._add(mode, ns, *self._outline(ns, self._redacted(data["data"]), _leading_to("data", data), b"}"))
+            head = _leading_to("data", data)
+            self._add(mode, ns, *self._outline(ns, self._redacted(data["data"]), head, b"}", touched=True))
         elif mode == "updates" and type(data) is dict and len(data) == 1 and INTERRUPT not in data:
             [(node, update)] = data.items()
-            self._add(mode, ns, *self._outline(ns, update, b"{%b:" % wire.dumps(node), b"}"))
+            self._add(mode, ns, *self._outline(ns, update, b"{%b:" % wire.dumps(node), b"}", touched=True))
         elif mode == "tools" and "message" in data:
             self._add(mode, ns, wire.dumps({**data, "message": self._describe(Exception(data["message"]))["message"]}))
         elif mode not in REPORTS:
@@ -72,13 +73,13 @@ class Feed:
         shown, live = values if ns else self.output_of(values), self._heard()
         if interrupts:
             paused = {**(shown if isinstance(shown, dict) else {}), INTERRUPT: interrupts}
-            self._add("paused", ns, *self.outliner.outline(ns, paused, live=live))
+            self._add("paused", ns, *self.outliner.outline(ns, paused, live=live, touched=False))
             if ns:
                 self._add("asked", ns, wire.dumps([asked.id for asked in interrupts]))
         elif checkpoint_id and self._backlog.heads.get("|".join(ns)) == checkpoint_id:
             self._add("values", ns, *self.outliner.saved(ns, checkpoint_id, values, shown, live=live))
         else:
-            self._add("values", ns, *self.outliner.outline(ns, shown, live=live))
+            self._add("values", ns, *self.outliner.outline(ns, shown, live=live, touched=False))
 
     def close(self) -> None:
         """A cancelled sync node runs on, and may still try to write."""
@@ -106,7 +107,7 @@ class Feed:
                 return self._outline(ns, report[key], head, b"}" + tail, touched=key == "result")
         return head + wire.dumps(report) + tail, None
 
-    def _outline(self, ns: Namespace, value: Any, head: bytes, tail: bytes, *, touched: bool = True) -> Outline:
+    def _outline(self, ns: Namespace, value: Any, head: bytes, tail: bytes, *, touched: bool) -> Outline:
         return self.outliner.outline(ns, value, head, tail, live=self._heard(), touched=touched)
 
     def _redacted(self, report: Any) -> Any:

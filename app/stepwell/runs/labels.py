@@ -69,7 +69,7 @@ def relabel(connection: Connection, changes: Collection[tuple[str, Labels, Label
     for change in changes:
         relabelling.add(*change)
     relabelling.remove(connection)
-    bulk.run(connection, [relabelling.insertion])
+    bulk.run(connection, bulk.Commit([relabelling.insertion]))
 
 
 def conditions(connection: Connection, owner_id: ColumnElement[str], wanted: Labels) -> list[ColumnElement[bool]]:

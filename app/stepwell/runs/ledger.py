@@ -92,12 +92,13 @@ class Ledger:
     async def _from_memory(self, changes: Sequence[_Change]) -> _Outcome | None:
         if (sources := self._recall(changes)) is None:
             return None
-        outcome = self._apply(changes, sources)
-        book = outcome.book
-        if not book.is_plain or any(run.has_webhook for page in book.pages.values() for run in page.runs):
+        try:
+            outcome = self._apply(changes, sources)
+        except Exception:  # It may come of a page that is out of date. If not, it is raised again under the locks.
             return None
         # The conditions cover refusals too, which are as good as the pages that they came from.
-        return outcome if await self._database.write_if(sources.conditions(), book.writes) else None
+        saved = outcome.book.is_plain and await self._database.write_if(outcome.book.commit(sources.conditions()))
+        return outcome if saved else None
 
     def _transact(self, connection: Connection, changes: Sequence[_Change]) -> _Outcome:
         thread_ids = {change.thread_id for change in changes if not change.fresh}

@@ -61,7 +61,7 @@ class Outliner:
         if len(ns) in self._small_at and len(data := wire.dumps(shown)) <= INLINE_BYTES:
             return data, None
         if self.note(ns, checkpoint_id, state):
-            return self.outline(ns, shown, live=live)
+            return self.outline(ns, shown, live=live, touched=False)
         whole = Reference(self._graph_id, "|".join(ns), checkpoint_id, [(0, None)])
         return _outline(HOLE, whole, [wire.dumps(shown)] if live else None)
 
@@ -78,13 +78,13 @@ class Outliner:
         return True
 
     def outline(
-        self, ns: Namespace, value: Any, head: bytes = b"", tail: bytes = b"", *, live: bool, touched: bool = False
+        self, ns: Namespace, value: Any, head: bytes = b"", tail: bytes = b"", *, live: bool, touched: bool
     ) -> Outline:
         """`touched` says that a node has had the value, and may have changed the checkpoint's objects in place."""
         if (saved := self._nearest(ns)) is None:
             return head + wire.dumps(value) + tail, None
         draft = _Draft(saved._replace(large={}) if touched else saved, head, live)
-        draft.add(value, None, _members(value), MOST_DEPTH)
+        draft.add(value, None, _members(_as_shown(value)), MOST_DEPTH)
         reference = Reference(self._graph_id, saved.source.ns, saved.source.checkpoint_id, draft.holes)
         return _outline(bytes(draft.data + tail), reference, draft.fillings)
 
@@ -115,7 +115,7 @@ class _Draft:
         elif members and depth and pack(key) not in self._slots:
             for index, (name, member) in enumerate(members.items()):
                 self.data += b"%b%b:" % (b"," if index else b"{", wire.dumps(name))
-                self.add(member, name, _members(member) if type(member) is dict else None, depth - 1)
+                self.add(member, name, _members(member), depth - 1)
             self.data += b"}"
         elif len(data := wire.dumps(value)) >= PATCH_BYTES and (pieces := self._patch(value, key, len(data) // 2)):
             self._hole(pieces, lambda: data)
@@ -129,9 +129,9 @@ class _Draft:
             self.fillings.append(filling())
 
     def _patch(self, value: Any, key: str | None, most_bytes: int) -> list[Piece] | None:
-        """Only for what is like a stored value: packing anything else could store a field that its JSON hides."""
+        """Only for a stored key's value, or plain data: packing anything else could store what its JSON hides."""
         own = self._slots.get(name := pack(key), b"")
-        if not (own or type(value) in (list, dict, str)) or sum(map(len, self._slots.values())) < most_bytes // 2:
+        if sum(map(len, self._slots.values())) < most_bytes // 2 or not (own or _hides_nothing(value)):
             return None
         try:
             packed = pack(value)
@@ -149,13 +149,30 @@ def _outline(data: bytes, reference: Reference, fillings: list[bytes] | None) ->
 
 
 def _members(state: Any) -> dict[str, Any] | None:
-    """A state's values by key, if it has a few plain keys. A task may be given them as a model."""
-    if type(state) is not dict:
-        is_model = isinstance(state, BaseModel) or dataclasses.is_dataclass(state)
-        state = getattr(state, "__dict__", None) if is_model else None
-    if state is None or len(state) > MOST_KEYS or not all(type(key) is str and key.isprintable() for key in state):
+    """A state's values by key, if it has a few plain keys."""
+    is_keyed = type(state) is dict and len(state) <= MOST_KEYS
+    return state if is_keyed and all(type(key) is str and key.isprintable() for key in state) else None
+
+
+def _as_shown(value: Any) -> Any:
+    """A task may be given the state as a model. Its own objects, which the checkpoint has, serve if they look alike."""
+    if not (isinstance(value, BaseModel) or dataclasses.is_dataclass(value)):
+        return value
+    if type(shown := wire.simplify(value)) is not dict:
         return None
-    return state  # type: ignore[no-any-return]
+    own = getattr(value, "__dict__", {})
+    return shown | {k: own[k] for k, v in shown.items() if k in own and (own[k] is v or _look_alike(own[k], v))}
+
+
+def _look_alike(first: Any, second: Any) -> bool:
+    return wire.dumps(first) == wire.dumps(second)
+
+
+def _hides_nothing(value: Any) -> bool:
+    kind = type(value)
+    if kind in _CONTAINERS:
+        return all(map(_hides_nothing, value.values() if kind is dict else value))
+    return kind is str or kind in _SCALARS or wire.is_message(value)
 
 
 def _is_small(value: Any) -> bool:

@@ -1,10 +1,10 @@
 """A run's request as it is stored: the public part for good, and its secrets until the run is over.
 
 A thread's runs often repeat something large, such as their assistant's prompt or a document. So each large value is a
-part with a row of its own, which the thread's requests share.
+part with a row of its own, which the thread's requests share. A list is several, for clients that resend a chat.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from hashlib import sha256
 from operator import getitem
@@ -59,8 +59,8 @@ class Packed(NamedTuple):
     def unpack(self, secrets: bytes | None = None) -> RunRequest:
         fields, places = codec.decode(self.data)
         for *path, key, digest in places:
-            # A part is missing only if its run was deleted between two reads.
-            reduce(getitem, path, fields)[key] = codec.decode(self.parts[digest]) if digest in self.parts else None
+            holder, part = reduce(getitem, path, fields), codec.decode(self.parts[digest])
+            holder[key] = part if holder[key] is None else holder[key] + part
         return RunRequest(**{**fields, **(codec.decode(secrets) if secrets else {})})
 
 
@@ -81,19 +81,30 @@ def pack(request: RunRequest) -> Packed:
             return value
         if type(value) is dict and len(value) <= MOST_KEYS and len(path) < DEEPEST_PART:
             return {key: without_parts(member, [*path, key]) for key, member in value.items()}
-        digest = sha256(packed).hexdigest()[:32]
-        parts[digest] = seal(packed)
-        places.append([*path, digest])
+        for part in map(pack_value, _slices(value)) if type(value) is list else [packed]:
+            digest = sha256(part).hexdigest()[:32]
+            parts[digest] = seal(part)
+            places.append([*path, digest])
         return None
 
     return Packed(codec.encode([without_parts(request.given(), []), places]), parts)
 
 
-def read(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Packed]:
-    """From rows that end with the `STORED` columns, in at most one more query."""
-    digests = {digest for row in rows if row[-1] for digest in row[-1].split()}
-    parts = dict(_PARTS.rows(connection, ids={row[-3] for row in rows}, of=digests)) if digests else {}
-    return [Packed(row[-2], parts) for row in rows]
+def _slices(items: list[Any]) -> Iterator[list[Any]]:
+    """One for each bit of the length, so that a list shares its longest ones with those that it grows into."""
+    start = 0
+    while start < len(items):
+        end = start + (1 << (len(items) - start).bit_length() - 1)
+        yield items[start:end]
+        start = end
+
+
+def read(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Packed | None]:
+    """From rows that end with the `STORED` columns, in at most one more query. None if deleted in between."""
+    stored = [(thread_id, data, (digests or "").split()) for *_, thread_id, data, digests in rows]
+    thread_ids, wanted = {each[0] for each in stored}, {digest for *_, digests in stored for digest in digests}
+    parts = dict(_PARTS.rows(connection, ids=thread_ids, of=wanted)) if wanted else {}
+    return [Packed(data, parts) if parts.keys() >= set(digests) else None for _, data, digests in stored]
 
 
 def delete_of_runs(connection: Connection, run_ids: Sequence[str]) -> None:

@@ -89,7 +89,7 @@ def list_runs(
 
 def _with_requests(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[tuple[Run, RunRequest]]:
     pairs = zip(rows, payload.read(connection, rows), strict=True)
-    return [(Run(*row[: len(RUN_COLUMNS)]), request.unpack()) for row, request in pairs]
+    return [(Run(*row[: len(RUN_COLUMNS)]), request.unpack()) for row, request in pairs if request]
 
 
 def run_with_key(connection: Connection, key: bytes) -> tuple[str, bytes] | None:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from stepwell.checkpoint.queries import SqlTable, insert_rows
 from stepwell.checkpoint.reading import Stored
-from stepwell.checkpoint.rows import Row, Table, WriteRow
+from stepwell.checkpoint.rows import Collected, Row, Table, WriteRow
 from stepwell.checkpoint.sql import SqlSaver
 from stepwell.db import DatabaseUnavailable
 from stepwell.runs.backlog import Backlog
@@ -47,7 +47,9 @@ class AttemptSaver(SqlSaver):
         return None
 
     def _unstored_writes(self, ns: str, checkpoint_id: str | None) -> Sequence[WriteRow]:
-        return self._backlog.writes_after(ns, checkpoint_id)
+        # Parallel tasks share a namespace that names no task, and their checkpoints interleave.
+        is_shared = bool(ns) and ":" not in ns.rpartition("|")[2]
+        return () if is_shared else self._backlog.writes_after(ns, checkpoint_id)
 
     async def _store(self, row: Row, absorbed: Sequence[WriteRow] = ()) -> bool:
         self._backlog.add(row, absorbed)
@@ -69,20 +71,11 @@ class AttemptSaver(SqlSaver):
             return super()._wait(work)
 
 
-class _Draft(list[Row]):
-    due = False
-    add = list.append
-
-    def flush(self) -> None: ...
-
-    async def aflush(self) -> None: ...
-
-
 class DraftSaver(SqlSaver):
     """Keeps its rows for the caller to commit, and meanwhile reads as if they were stored."""
 
     def __init__(self, services: Services) -> None:
-        self.rows = _Draft()
+        self.rows = Collected()
         super().__init__(services.database, self.rows, max_state_bytes=services.settings.max_state_bytes)
 
     async def _read(self, operation: Callable[[Table], T]) -> T:

@@ -43,7 +43,7 @@ def plain(value: Any) -> Any:
         return {_key(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return plain(_simplify(value))
+    return plain(simplify(value))
 
 
 def _key(key: Any) -> str:
@@ -52,12 +52,16 @@ def _key(key: Any) -> str:
 
 
 def _shortcut(value: Any) -> Any:
-    return known[0] if (known := frozen.get(id(value))) else _simplify(value)
+    return known[0] if (known := frozen.get(id(value))) else simplify(value)
 
 
-def _simplify(value: Any) -> Any:
+def is_message(value: Any) -> bool:
+    return getattr(type(value), "__module__", "").startswith("langchain_core.messages")
+
+
+def simplify(value: Any) -> Any:
     """One level only: the encoder comes back for what is inside."""
-    if getattr(type(value), "__module__", "").startswith("langchain_core.messages"):
+    if is_message(value):
         extra = getattr(value, "__pydantic_extra__", None)
         return {**vars(value), **extra} if extra else vars(value)
     if isinstance(value, BaseModel):
@@ -69,8 +73,10 @@ def _simplify(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, tuple | set | frozenset | deque):
+    if isinstance(value, tuple | deque):
         return list(value)
+    if isinstance(value, set | frozenset):  # Sorted, so that a replay shows what was sent.
+        return sorted(value, key=None if {*map(type, value)} in ({int}, {str}) else dumps)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
     if isinstance(value, date | time):

@@ -10,6 +10,7 @@ from tests.api.support import new_id
 from tests.support.server import Server
 
 GRAPHS = ("everything", "drip", "stalls", "asks", "fails", "grows", "chats", "retells")
+GRAPHS += ("signs_in", "connects", "binds", "forgets")
 
 
 def pytest_itemcollected(item):

@@ -11,11 +11,12 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, SecretStr, field_serializer
 from typing_extensions import TypedDict
 
-from stepwell.channels import DeltaChannel
+from stepwell.channels import DeltaChannel, UntrackedValue
 from stepwell.config import get_stream_writer
+from stepwell.func import entrypoint, task
 from stepwell.graph import END, START, StateGraph, add_messages
 from stepwell.prebuilt import ToolNode
 from stepwell.types import Send, interrupt
@@ -29,13 +30,13 @@ class State(TypedDict, total=False):
     gate: str
 
 
-def build(edges, state=State, **nodes):
+def build(edges, state=State, checkpointer=None, **nodes):
     builder = StateGraph(state)
     for name, node in nodes.items():
         builder.add_node(name, node)
     for edge in edges or zip([START, *nodes], nodes, strict=False):
         builder.add_edge(*edge)
-    return builder.compile()
+    return builder.compile(checkpointer=checkpointer)
 
 
 async def opened(gate):
@@ -204,3 +205,52 @@ _desk.add_node("file", _file).add_edge(START, "child").add_edge("child", "rewrit
 retells = _desk.add_conditional_edges(
     "rewrite", lambda state: [Send("file", {"messages": state["messages"]})]
 ).compile()
+
+
+class Account(BaseModel):
+    password: str = Field("hunter2", exclude=True)
+    card: str = "4111111111111111"
+
+    @field_serializer("card")
+    def mask(self, card):
+        return f"*{card[-2:]}"
+
+
+@task
+async def look_up(_):
+    return Account()
+
+
+@entrypoint()
+async def signs_in(story):
+    await look_up(story)
+    return Account()
+
+
+class Vault(TypedDict, total=False):
+    story: str
+    words: set
+    session: Annotated[list, UntrackedValue(list)]
+
+
+async def _connect(state):
+    return {"session": [state["story"], Account(), SecretStr("hunter2")], "words": {*map(noise, range(40))}}
+
+
+async def _add_words(state):
+    return {"words": state["words"] | {*map(str, range(40))}}
+
+
+connects = build(None, Vault, connect=_connect, add=_add_words)
+
+
+def _page(text):
+    async def node(state):
+        return {"pages": [text]}
+
+    return node
+
+
+_binder = StateGraph(Desk).add_node("bind", build(None, Desk, checkpointer=True, a=_page("a"), b=_page("b")))
+binds = _binder.add_conditional_edges(START, lambda _: [Send("bind", {"pages": [n]}) for n in range(3)]).compile()
+forgets = build(None, first=note, unsaved=build(None, checkpointer=False, say=speaks(words("f", 2))))

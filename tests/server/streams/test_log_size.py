@@ -1,8 +1,15 @@
 """Whatever repeats the state in a stream is stored as a reference, and replays as it was sent."""
 
-import pytest
+import asyncio
 
+import pytest
+from sqlalchemy import select
+
+from stepwell.checkpoint.envelope import unseal
+from stepwell.db import open_database
+from stepwell.db.schema.runs import events
 from tests.api.support import data_of
+from tests.server.streams.graphs import noise
 from tests.server.streams.support import MODES, opened, rejoin, stream, until
 
 TURNS, NEW_BYTES = 24, 4000
@@ -70,3 +77,34 @@ def test_history_has_each_steps_result(client, thread):
     assert results["rewrite"]["story"] == final["story"]
     assert history[0]["values"] == final
     assert len(final["pages"]) == 3
+
+
+def stored_events(server, thread):
+    async def read():
+        database, query = open_database(server.database_url), select(events.c.data).where(events.c.thread_id == thread)
+        rows = await database.read(lambda connection: connection.scalars(query).all())
+        await database.close()
+        return b"".join(map(unseal, rows))
+
+    return asyncio.run(read())
+
+
+@pytest.mark.parametrize("graph", ["signs_in", "connects"])
+def test_what_a_model_hides_is_neither_sent_nor_logged(server, http, thread, graph):
+    live = stream(http, thread, graph, {"story": "".join(map(noise, range(6)))}, ["values", "updates", "tasks"])
+    assert "'card': '*11'" in repr(live)
+    for seen in (repr(live).encode(), stored_events(server, thread)):
+        assert b"hunter2" not in seen
+        assert b"4111111111111111" not in seen
+    assert rejoin(http, thread, live[0].data["run_id"], "-1") == live
+
+
+def test_a_subgraph_may_save_nothing(client, thread):
+    assert client.runs.wait(thread, "forgets", input={"log": []})["messages"][0]["content"] == "f0 f1 "
+
+
+@pytest.mark.parametrize("server", ["postgres-langgraph"], indirect=True)
+def test_tasks_that_share_a_subgraphs_namespace_keep_their_writes(client, thread):
+    client.runs.wait(thread, "binds", input={"pages": []})
+    history = client.threads.get_history(thread, limit=30, checkpoint={"checkpoint_ns": "bind"})
+    assert sorted(state["values"]["pages"] for state in history if not state["next"]) == [[n, *"ab"] for n in range(3)]
