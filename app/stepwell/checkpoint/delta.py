@@ -25,6 +25,8 @@ _PROBE_SIZES = (4096, 384, 32)
 """Long probes come first, because a short one may match the boilerplate of the wrong item."""
 _CONVINCING_MATCH = 512
 _MOST_SEAMS = 4
+_MOST_MERGED = 32 << 10
+"""Copying more than this costs more than carrying the pieces."""
 
 
 def diff(new: bytes, slots: Slots, own: bytes | None = None) -> list[Piece]:
@@ -157,5 +159,5 @@ def _merged(pieces: Iterable[Piece]) -> list[Piece]:
     merged: list[Piece] = []
     for kind, run in groupby(pieces, type):
         alike: list[Any] = list(run)
-        merged += [b"".join(alike)] if kind is bytes else alike
+        merged += [b"".join(alike)] if kind is bytes and sum(map(len, alike)) < _MOST_MERGED else alike
     return merged

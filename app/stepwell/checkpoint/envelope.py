@@ -11,13 +11,17 @@ from stepwell.checkpoint.errors import DamagedDataError
 _PLAIN = b"\x01"
 _COMPRESSED = b"\x02"
 _WORTH_COMPRESSING = 128
+_WORTH_MORE_EFFORT = range(1 << 10, 32 << 10)
+"""Rows of these sizes hold most of a chat. Level 5 takes a twentieth off them, for little beside storing them."""
 
 
 class _Zstd(threading.local):
     """A zstd context serves one thread at a time."""
 
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=3, dict_data=DICTIONARY, write_dict_id=False).compress
+        self.quick, self.thorough = (
+            zstandard.ZstdCompressor(level, DICTIONARY, write_dict_id=False).compress for level in (3, 5)
+        )
         self.decompress = zstandard.ZstdDecompressor(dict_data=DICTIONARY).decompress
 
 
@@ -25,7 +29,8 @@ _zstd = _Zstd()
 
 
 def seal(data: bytes) -> bytes:
-    if len(data) >= _WORTH_COMPRESSING and len(compressed := _zstd.compress(data)) < len(data):
+    compress = _zstd.thorough if len(data) in _WORTH_MORE_EFFORT else _zstd.quick
+    if len(data) >= _WORTH_COMPRESSING and len(compressed := compress(data)) < len(data):
         body = _COMPRESSED + compressed
     else:
         body = _PLAIN + data
