@@ -1,4 +1,4 @@
-FROM python:3.13-slim AS build
+FROM python:3.15-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY app app
@@ -8,7 +8,7 @@ ARG EXTRAS=""
 RUN python -m venv --without-pip /opt/stepwell \
     && pip --python /opt/stepwell/bin/python install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
-FROM python:3.13-slim
+FROM python:3.15-slim
 COPY --from=build /opt/stepwell /opt/stepwell
 RUN useradd --uid 10001 --create-home stepwell && install -d -o stepwell /project
 COPY examples /project

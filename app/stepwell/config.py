@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 __all__ = ["get_config", "get_store", "get_stream_writer", "is_secret"]
 
-T = TypeVar("T")
 
 SCOPE: Final = "__stepwell_scope"
 """The `configurable` key that leads from a node's config back to its task."""
@@ -30,17 +29,17 @@ class TaskScope(ABC):
 
     @property
     @abstractmethod
-    def runtime(self) -> "Runtime[Any]": ...
+    def runtime(self) -> Runtime[Any]: ...
 
     @abstractmethod
     def write(self, chunk: Any) -> None:
         """Send a chunk to the `custom` stream."""
 
     @abstractmethod
-    def ask(self, value: Any, check: Callable[[Any], T], response_schema: Any) -> T:
+    def ask[T](self, value: Any, check: Callable[[Any], T], response_schema: Any) -> T:
         """Return the checked answer to the task's next question, or pause."""
 
-    def __deepcopy__(self, memo: object) -> "TaskScope":
+    def __deepcopy__(self, memo: object) -> TaskScope:
         return self
 
 
@@ -88,12 +87,12 @@ def get_config() -> RunnableConfig:
     return config if isinstance(config, dict) else current_scope().config
 
 
-def get_store() -> "BaseStore":
+def get_store() -> BaseStore:
     """The store that the graph was compiled with. Without one it is `None`."""
     return cast("BaseStore", current_scope().runtime.store)
 
 
-def get_stream_writer() -> "StreamWriter":
+def get_stream_writer() -> StreamWriter:
     """A function that sends its argument to the `custom` stream."""
     return current_scope().write
 

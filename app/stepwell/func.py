@@ -5,14 +5,23 @@ import inspect
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, Protocol, TypeVar, get_args, get_origin, overload
+from inspect import Parameter, Signature
+from typing import (
+    Annotated,
+    Any,
+    Protocol,
+    TypedDict,
+    cast,
+    get_args,
+    get_origin,
+    overload,
+)
 
 from langchain_core.runnables import RunnableConfig
-from typing_extensions import TypedDict
 
 from stepwell.channels import EphemeralValue
 from stepwell.constants import CONF, END, START
-from stepwell.engine.action import Action, is_async, name_of
+from stepwell.engine.action import Action, injected_parameters, is_async, name_of
 from stepwell.engine.calls import Calls
 from stepwell.engine.keywords import recognised
 from stepwell.engine.policies import cache_namespace
@@ -22,19 +31,13 @@ from stepwell.engine.state import View
 from stepwell.graph.lowering import lower, retry_policies
 from stepwell.graph.node import signature_types
 from stepwell.graph.state import CompiledStateGraph, StateGraph
+from stepwell.hints import parameters
 from stepwell.types import CachePolicy, Checkpointer, RetryPolicy, StateUpdate, TimeoutPolicy
-from stepwell.typing import ContextT
-
-if TYPE_CHECKING:
-    from stepwell.cache.base import BaseCache
-    from stepwell.store.base import BaseStore
+lazy from stepwell.cache.base import BaseCache
+lazy from stepwell.store.base import BaseStore
 
 __all__ = ["entrypoint", "task"]
 
-P = ParamSpec("P")
-T = TypeVar("T")
-R = TypeVar("R", covariant=True)
-S = TypeVar("S")
 
 Retries = RetryPolicy | Sequence[RetryPolicy] | None
 Timeout = float | timedelta | TimeoutPolicy | None
@@ -46,7 +49,7 @@ _Memory = TypedDict(
 )
 
 
-class TaskFuture(Protocol[R]):
+class TaskFuture[R](Protocol):
     """Call `result()` in sync code; await it in async code."""
 
     def result(self) -> R: ...
@@ -68,7 +71,23 @@ def _adapt(function: Callable[..., Any], call: Callable[..., Any], then: Callabl
     return functools.wraps(function)(adapted_async if is_async(function) else adapted)
 
 
-class TaskFunction(Generic[P, T]):
+def _task_body(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Takes a call's arguments as one value. What a node is given by name fills in for what the call leaves out."""
+    wanted = [name for name in injected_parameters(function) if name in ("config", "runtime", "store", "writer")]
+    positional = [p.name for p in parameters(function) if p.kind <= p.POSITIONAL_OR_KEYWORD] if wanted else []
+
+    def call(given: tuple[Sequence[Any], dict[str, Any]], **injected: Any) -> Any:
+        args, kwargs = given
+        for name in positional[: len(args)]:
+            injected.pop(name, None)
+        return function(*args, **(injected | kwargs))
+
+    body: Any = _adapt(function, call, lambda result: result)
+    body.__signature__ = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("given", *wanted)])
+    return cast(Callable[..., Any], body)
+
+
+class TaskFunction[**P, T]:
     def __init__(
         self, function: Callable[..., Any], name: str, retry: Retries, cache: CachePolicy | None, timeout: Timeout
     ) -> None:
@@ -76,8 +95,7 @@ class TaskFunction(Generic[P, T]):
             raise ValueError(f"Task {name!r} has a timeout, so it must be async: a thread cannot be stopped.")
         functools.update_wrapper(self, function)
         self.func = function
-        body = _adapt(function, lambda call: function(*call[0], **call[1]), lambda result: result)
-        body.__signature__ = inspect.signature(lambda call: None)  # type: ignore[attr-defined]
+        body = _task_body(function)
         keyed = cache and replace(cache, key_func=lambda call: cache.key_func(*call[0], **call[1]))
         policies = retry_policies(retry)
         self._node = Node(name, Action(body), retry=policies, cache=keyed, timeout=TimeoutPolicy.coerce(timeout)).seal()
@@ -88,24 +106,24 @@ class TaskFunction(Generic[P, T]):
         future: TaskFuture[T] = scope.calls.start(self._node, (args, kwargs))
         return future
 
-    def clear_cache(self, cache: "BaseCache") -> None:
+    def clear_cache(self, cache: BaseCache) -> None:
         cache.clear([cache_namespace(self._node)])
 
-    async def aclear_cache(self, cache: "BaseCache") -> None:
+    async def aclear_cache(self, cache: BaseCache) -> None:
         await cache.aclear([cache_namespace(self._node)])
 
 
 class _TaskDecorator(Protocol):
     @overload
-    def __call__(self, function: Callable[P, Awaitable[T]], /) -> TaskFunction[P, T]: ...
+    def __call__[**P, T](self, function: Callable[P, Awaitable[T]], /) -> TaskFunction[P, T]: ...
     @overload
-    def __call__(self, function: Callable[P, T], /) -> TaskFunction[P, T]: ...
+    def __call__[**P, T](self, function: Callable[P, T], /) -> TaskFunction[P, T]: ...
 
 
 @overload
-def task(function: Callable[P, Awaitable[T]], /) -> TaskFunction[P, T]: ...
+def task[**P, T](function: Callable[P, Awaitable[T]], /) -> TaskFunction[P, T]: ...
 @overload
-def task(function: Callable[P, T], /) -> TaskFunction[P, T]: ...
+def task[**P, T](function: Callable[P, T], /) -> TaskFunction[P, T]: ...
 @overload
 def task(
     *,
@@ -150,14 +168,14 @@ def _as_result(update: StateUpdate, name: str) -> StateUpdate:
     return StateUpdate(_remember(update.values), name, update.task_id) if update.as_node in (None, name) else update
 
 
-class entrypoint(Generic[ContextT]):
+class entrypoint[ContextT = None]:
     """Turns a function of one argument into a graph. A parameter named `previous` gets the thread's last result."""
 
     def __init__(
         self,
         checkpointer: Checkpointer = None,
-        store: "BaseStore | None" = None,
-        cache: "BaseCache | None" = None,
+        store: BaseStore | None = None,
+        cache: BaseCache | None = None,
         context_schema: type[ContextT] | None = None,
         cache_policy: CachePolicy | None = None,
         retry_policy: Retries = None,
@@ -171,7 +189,7 @@ class entrypoint(Generic[ContextT]):
         self.cache_policy, self.timeout = cache_policy, timeout
 
     @dataclass(frozen=True, kw_only=True)
-    class final(Generic[T, S]):
+    class final[T, S]:
         """Return this to give the caller `value`, and the thread's next run `save` as its `previous`."""
 
         value: T
@@ -180,7 +198,7 @@ class entrypoint(Generic[ContextT]):
     def __call__(self, function: Callable[..., Any]) -> CompiledStateGraph[Any, ContextT, Any, Any]:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise NotImplementedError("An entrypoint cannot be a generator. Stream with get_stream_writer() instead.")
-        if not inspect.signature(function).parameters:
+        if not parameters(function):
             raise ValueError("An entrypoint needs one parameter, for its input.")
         name = name_of(function)
         builder: StateGraph[Any, ContextT, Any, Any] = StateGraph(_Memory, self.context_schema)

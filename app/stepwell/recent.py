@@ -2,13 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
-
-Key = TypeVar("Key", bound=Hashable)
-Value = TypeVar("Value")
 
 
-class Recent(Generic[Key, Value]):
+class Recent[Key: Hashable, Value]:
     """The least recently put go first. Use it from one thread."""
 
     def __init__(self, capacity: int) -> None:

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, cast, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, cast, runtime_checkable
 
 from stepwell.config import current_scope
-from stepwell.typing import ContextT
 
 if TYPE_CHECKING:
     from stepwell.store.base import BaseStore
@@ -74,11 +73,11 @@ def _ignore(*_: Any) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Runtime(Generic[ContextT]):
+class Runtime[ContextT = None]:
     """Given to a node, router or handler that has a parameter named `runtime`."""
 
     context: ContextT = cast("Any", None)  # noqa: RUF009
-    store: "BaseStore | None" = None
+    store: BaseStore | None = None
     stream_writer: Callable[[Any], None] = _ignore
     heartbeat: Callable[[], None] = _ignore
     """Resets the node's idle timeout."""
@@ -91,7 +90,7 @@ class Runtime(Generic[ContextT]):
     def override(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
-    def merge(self, other: "Runtime[ContextT]") -> Self:
+    def merge(self, other: Runtime[ContextT]) -> Self:
         """A copy that takes whatever `other` has set."""
         given = {f.name: value for f in fields(other) if (value := getattr(other, f.name)) is not f.default}
         return replace(self, **given)
@@ -105,6 +104,6 @@ class Runtime(Generic[ContextT]):
         return self.control.drain_reason if self.control else None
 
 
-def get_runtime(context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:
+def get_runtime[ContextT](context_schema: type[ContextT] | None = None) -> Runtime[ContextT]:
     """The running node's `Runtime`. `context_schema` is there for the type checker."""
     return current_scope().runtime

@@ -4,13 +4,21 @@ import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, NotRequired, TypeAlias, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    NotRequired,
+    TypedDict,
+    overload,
+)
 
 from langchain_core.messages import AnyMessage
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
 from pydantic import TypeAdapter
-from typing_extensions import TypeAliasType, TypedDict, TypeVar
 
 from stepwell.config import current_scope
 from stepwell.constants import MISSING
@@ -18,15 +26,13 @@ from stepwell.constants import MISSING
 if TYPE_CHECKING:
     from stepwell.checkpoint.base import BaseCheckpointSaver, CheckpointMetadata
 
-T = TypeVar("T", default=Any)
-N = TypeVar("N", bound=Hashable, default=Any, covariant=True)
 
-All: TypeAlias = Literal["*"]
-Checkpointer: TypeAlias = "BaseCheckpointSaver | bool | None"
+All = Literal["*"]
+type Checkpointer = BaseCheckpointSaver | bool | None
 """A saver; or, for a subgraph, None to use its parent's, True to also remember between calls, False to save nothing."""
-Durability: TypeAlias = Literal["sync", "async", "exit"]
-StreamMode: TypeAlias = Literal["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug", "tools"]
-StreamWriter: TypeAlias = Callable[[Any], None]
+Durability = Literal["sync", "async", "exit"]
+StreamMode = Literal["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug", "tools"]
+StreamWriter = Callable[[Any], None]
 
 
 def default_retry_on(error: Exception) -> bool:
@@ -71,7 +77,7 @@ class TimeoutPolicy:
         return [t.total_seconds() if isinstance(t, timedelta) else t for t in (self.run_timeout, self.idle_timeout)]
 
     @classmethod
-    def coerce(cls, timeout: "float | timedelta | TimeoutPolicy | None") -> "TimeoutPolicy | None":
+    def coerce(cls, timeout: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
         return timeout if timeout is None or isinstance(timeout, TimeoutPolicy) else cls(run_timeout=timeout)
 
 
@@ -122,7 +128,7 @@ class Send:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Command(ToolOutputMixin, Generic[N]):
+class Command[N: Hashable = Any](ToolOutputMixin):
     """From a node: update the state and choose what runs next. As input: also answer a paused thread."""
 
     PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
@@ -156,7 +162,7 @@ class Interrupt:
 
 
 @overload
-def interrupt(value: Any, *, response_schema: type[T]) -> T: ...
+def interrupt[T](value: Any, *, response_schema: type[T]) -> T: ...
 @overload
 def interrupt(value: Any, *, response_schema: Any = None) -> Any: ...
 def interrupt(value: Any, *, response_schema: Any = None) -> Any:
@@ -181,7 +187,7 @@ class PregelTask(NamedTuple):
     path: tuple[Any, ...]
     error: Any = None
     interrupts: tuple[Interrupt, ...] = ()
-    state: "RunnableConfig | StateSnapshot | None" = None
+    state: RunnableConfig | StateSnapshot | None = None
     result: Any = None
 
 
@@ -191,7 +197,7 @@ class StateSnapshot(NamedTuple):
     values: Any
     next: tuple[str, ...]
     config: RunnableConfig
-    metadata: "CheckpointMetadata | None"
+    metadata: CheckpointMetadata | None
     created_at: str | None
     parent_config: RunnableConfig | None
     tasks: tuple[PregelTask, ...]
@@ -199,7 +205,7 @@ class StateSnapshot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GraphOutput(Generic[T]):
+class GraphOutput[T = Any]:
     """What `invoke(version="v2")` returns."""
 
     value: T
@@ -222,7 +228,7 @@ class TaskResultPayload(TypedDict):
     interrupts: list[dict[str, Any]]
 
 
-class CheckpointPayload(TypedDict, Generic[T]):
+class CheckpointPayload[T = Any](TypedDict):
     config: RunnableConfig
     parent_config: RunnableConfig | None
     values: T
@@ -242,7 +248,7 @@ class _Part(TypedDict):
     ns: tuple[str, ...]
 
 
-class ValuesStreamPart(_Part, Generic[T]):
+class ValuesStreamPart[T = Any](_Part):
     type: Literal["values"]
     data: T
     interrupts: tuple[Interrupt, ...]
@@ -268,7 +274,7 @@ class TasksStreamPart(_Part):
     data: TaskPayload | TaskResultPayload
 
 
-class CheckpointStreamPart(_Part, Generic[T]):
+class CheckpointStreamPart[T = Any](_Part):
     type: Literal["checkpoints"]
     data: CheckpointPayload[T]
 
@@ -283,8 +289,7 @@ class ToolsStreamPart(_Part):
     data: dict[str, Any]
 
 
-StreamPart = TypeAliasType(
-    "StreamPart",
+type StreamPart[T = Any] = (
     ValuesStreamPart[T]
     | UpdatesStreamPart
     | MessagesStreamPart
@@ -292,7 +297,6 @@ StreamPart = TypeAliasType(
     | TasksStreamPart
     | CheckpointStreamPart[T]
     | DebugStreamPart
-    | ToolsStreamPart,
-    type_params=(T,),
+    | ToolsStreamPart
 )
 """A chunk of `stream(version="v2")`. Testing its `type` narrows its `data`."""

@@ -1,8 +1,6 @@
 """The type variables of a graph, for code that is generic over them."""
 
-from typing import Any
-
-from typing_extensions import TypeVar
+from typing import Any, TypeVar
 
 __all__ = ["ContextT", "InputT", "OutputT", "StateT"]
 

@@ -1,8 +1,8 @@
 """stepwell beside Aegra and a do-it-yourself server, taking turns on one scratch Postgres.
 
-    python -m benchmarks.server.compare [--python python3.12] [--seconds S] [--only NAME,NAME] [--chart FILE.svg]
+    python -m benchmarks.server.compare [--seconds S] [--only NAME,NAME] [--chart FILE.svg]
 
-Aegra needs Python 3.12, so that is what every server runs on. The first run installs them in .venv-bench/.
+Every server runs on this Python. The first run installs them in .venv-bench/.
 """
 
 import argparse
@@ -27,7 +27,8 @@ from tests.support.system import free_port
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PACKAGES = {
-    "peers": ["aegra-api==0.11.0", "uvloop", "httptools"],
+    # One of Aegra's tracing packages, which is not used here, declares that it stops at Python 3.14.
+    "peers": ["--ignore-requires-python", "aegra-api==0.11.0", "uvloop", "httptools"],
     "stepwell": ["--editable", f"{ROOT}[langgraph]", "--constraint", str(ROOT / "constraints.txt")],
 }
 AEGRA = {
@@ -53,10 +54,10 @@ ROUNDS = 3
 BASIC = ["wait_c1", "wait_c32", "loop50"]
 
 
-def install(name, python):
+def install(name):
     folder = ROOT / ".venv-bench" / name
     if not (folder / "installed").exists():
-        subprocess.run([python, "-m", "venv", folder], check=True)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin" / "pip", "install", "--quiet", *PACKAGES[name]], check=True)
         (folder / "installed").touch()
     return folder / "bin" / "python"
@@ -111,8 +112,8 @@ def start(stack, command, environment, workloads, *options):
     return Contender(url, workloads, options, round(statistics.median(starts[1:]), 2), idle_mb)
 
 
-def start_all(stack, python):
-    ours, peers = (install(name, python) for name in ("stepwell", "peers"))
+def start_all(stack):
+    ours, peers = (install(name) for name in ("stepwell", "peers"))
     cluster = stack.enter_context(Postgres(durable=True))
     slow = stack.enter_context(Postgres(durable=True, commit_delay=2000, commit_siblings=0))
 
@@ -183,13 +184,12 @@ def report(contenders, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--python", default="python3.12")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--only", type=lambda text: text.split(","), default=WORKLOADS)
     parser.add_argument("--chart", type=Path, help="also draw the ratios as an SVG file")
     arguments = parser.parse_args()
     with ExitStack() as stack:
-        contenders = start_all(stack, arguments.python)
+        contenders = start_all(stack)
         results = {name: measure(contenders, name, arguments.seconds) for name in arguments.only}
     ratios = report(contenders, results)
     if arguments.chart:

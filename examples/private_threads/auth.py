@@ -8,7 +8,7 @@ import os
 import jwt
 from langgraph_sdk import Auth
 
-SECRET = os.environ["JWT_SECRET"]
+KEY = jwt.Key.load(os.environ["JWT_SECRET"], "HS256")
 auth = Auth()
 
 
@@ -16,7 +16,7 @@ auth = Auth()
 async def from_bearer_token(authorization):
     scheme, _, token = (authorization or "").partition(" ")
     try:
-        claims = jwt.decode(token, SECRET, algorithms=["HS256"], options={"require": ["sub", "exp"]})
+        claims = jwt.decode(token, KEY, algorithms=["HS256"], options={"require": ["sub", "exp"]})
     except jwt.InvalidTokenError:
         claims = None
     if claims is None or scheme.lower() != "bearer":

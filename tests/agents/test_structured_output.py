@@ -1,10 +1,10 @@
 """Finishing with a value that fits a schema."""
 
 from dataclasses import dataclass
+from typing import TypedDict
 
 import pytest
 from pydantic import BaseModel
-from typing_extensions import TypedDict
 
 from stepwell.agents import create_agent
 from stepwell.agents.middleware import ModelCallLimitMiddleware

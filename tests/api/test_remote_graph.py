@@ -1,10 +1,11 @@
 """RemoteGraph is an official client: these imports must stay on the real `langgraph`."""
 
+from typing import TypedDict
+
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.pregel.remote import RemoteException, RemoteGraph
-from typing_extensions import TypedDict
 
 from tests.api.support import EMPTY, new_id, user
 

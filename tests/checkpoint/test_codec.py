@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import cached_property
 from ipaddress import ip_address, ip_network
 from pathlib import Path, PureWindowsPath
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from uuid import UUID
 from zlib import crc32
 from zoneinfo import ZoneInfo
@@ -37,8 +37,6 @@ from stepwell.checkpoint.codec import (
 from stepwell.checkpoint.envelope import seal
 from stepwell.types import Command, Interrupt, Send
 
-T = TypeVar("T")
-
 
 class Paint:
     class Colour(enum.StrEnum):
@@ -60,7 +58,7 @@ class Frozen:
     value: Any
 
 
-class Box(BaseModel, Generic[T]):
+class Box[T](BaseModel):
     item: T
 
 
@@ -106,6 +104,8 @@ EXAMPLES = [
     *(Decimal("2.50"), Fraction(2, 7), (3, 4), frozenset({(0, 1)}), {1, "a"}, deque([1], 3), range(1, 9, 2)),
     *(
         b"\xff",
+        frozendict(a=frozendict({1: [2]})),
+        {"a": [frozendict()], "b": ({frozendict(c=1)},)},
         bytearray(b"x"),
         {"a": [bytearray(b"x")]},
         {"text": "x" * 9000, "a": [1, bytearray(b"x")]},

@@ -3,7 +3,10 @@
 import asyncio
 import importlib
 import pkgutil
+import sqlite3
+import threading
 import uuid
+from contextlib import closing
 
 from sqlalchemy import inspect, text
 
@@ -64,6 +67,13 @@ def test_many_may_migrate_at_once(database_url):
 
     asyncio.run(together())
     assert "stepwell_threads" in on(database_url, describe)
+
+
+def test_a_new_file_that_another_is_writing_is_waited_for(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "new.db", check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        threading.Timer(0.2, other.commit).start()
+        assert "stepwell_threads" in on(f"sqlite:///{tmp_path / 'new.db'}", None, describe)
 
 
 def test_owning_the_schema_is_enough(postgres_url):

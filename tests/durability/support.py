@@ -166,7 +166,7 @@ server_round_robin = 1
     def answers():
         try:
             return query(url, "SELECT 1")
-        except (OSError, asyncpg.PostgresError):
+        except OSError, asyncpg.PostgresError:
             return False
 
     with tempfile.NamedTemporaryFile("w", suffix=".ini") as file:

@@ -65,7 +65,7 @@ def test_a_rolling_restart_under_load_fails_no_run(fleet):
         """As a balancer would, it passes over a replica that refuses the connection."""
         try:
             return httpx.post(f"{servers[turn % 2].url}{probe.runs}/wait", json=probe.body, timeout=60, verify=False)
-        except (httpx.ConnectError, httpx.ReadError):
+        except httpx.ConnectError, httpx.ReadError:
             return send(probe, turn + 1)
 
     def client(turn):

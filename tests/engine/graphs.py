@@ -3,10 +3,9 @@
 import asyncio
 import operator
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from pydantic import BaseModel
-from typing_extensions import TypedDict
 
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.graph import END, START, StateGraph

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import langgraph.graph
 import langgraph.managed
@@ -18,7 +18,6 @@ import langgraph.types
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from typing_extensions import TypedDict
 
 import stepwell.graph
 from stepwell.errors import InvalidUpdateError
@@ -40,7 +39,7 @@ class Node:
     fails_once: bool
     silent: bool
     defer: bool
-    inner: "Shape | None"
+    inner: Shape | None
 
 
 @dataclass(frozen=True)

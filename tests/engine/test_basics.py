@@ -6,14 +6,13 @@ import sqlite3
 import subprocess
 import sys
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 
 import pytest
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
-from typing_extensions import TypedDict
 
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.checkpoint.memory import InMemorySaver

@@ -4,11 +4,10 @@ import operator
 from collections import deque
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import pytest
 from pydantic import BaseModel
-from typing_extensions import TypedDict
 
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.errors import GraphRecursionError

@@ -11,12 +11,11 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import partial
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import RemoveMessage
 from pydantic import BaseModel, Field, ValidationError
-from typing_extensions import TypedDict
 
 from stepwell.engine.scope import run_branches
 from stepwell.errors import InvalidUpdateError, UnknownCheckpointError, UnknownInterruptError

@@ -9,6 +9,7 @@ from stepwell.cache.memory import InMemoryCache
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.func import entrypoint, task
 from stepwell.graph import START
+from stepwell.store.memory import InMemoryStore
 from stepwell.types import CachePolicy, Command, RetryPolicy, Send, interrupt
 from tests.engine.graphs import QUICK, Async, T, asks, fails, questions, saved, wire
 
@@ -176,3 +177,18 @@ def test_a_cached_task_says_so():
         return same(value).result() + same(value).result()
 
     assert list(twice.stream(1)) == [{"same": 1}, {"same": 1, "__metadata__": {"cached": True}}, {"twice": 2}]
+
+
+def test_a_task_is_given_what_its_call_leaves_out():
+    @task
+    def note(text, writer, store=None):
+        writer(text)
+        return store
+
+    @entrypoint(store=InMemoryStore())
+    def workflow(text):
+        calls = [note(text), note("unheard", len, "passed"), note("unheard", writer=len, store="named")]
+        return [call.result() for call in calls]
+
+    assert list(workflow.stream("heard", stream_mode="custom")) == ["heard"]
+    assert workflow.invoke("heard") == [workflow.store, "passed", "named"]

@@ -4,10 +4,10 @@ import asyncio
 import time
 from dataclasses import dataclass
 from functools import partial
+from typing import TypedDict
 
 import pytest
 from langchain_core.callbacks import adispatch_custom_event, dispatch_custom_event
-from typing_extensions import TypedDict
 
 from stepwell.errors import GraphRecursionError
 from stepwell.func import entrypoint, task

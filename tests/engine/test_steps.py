@@ -9,13 +9,12 @@ import time
 import uuid
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from pydantic import ValidationError
-from typing_extensions import TypedDict
 
 from stepwell.channels import (
     AnyValue,

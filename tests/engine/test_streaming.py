@@ -2,14 +2,13 @@
 
 import asyncio
 import threading
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
-from typing_extensions import TypedDict
 
 from stepwell.graph import END, MessagesState
 from stepwell.graph.ui import delete_ui_message, push_ui_message, ui_message_reducer

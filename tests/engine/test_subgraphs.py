@@ -1,10 +1,9 @@
 """Graphs inside graphs."""
 
 import operator
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
-from typing_extensions import TypedDict
 
 from stepwell.errors import ParentCommand
 from stepwell.graph import START

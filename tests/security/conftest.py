@@ -17,7 +17,7 @@ JWT_SECRET = "a-signing-secret-for-the-tests-only"
 
 
 def token(identity, secret=JWT_SECRET, seconds=3600):
-    return jwt.encode({"sub": identity, "exp": time.time() + seconds}, secret)
+    return jwt.encode({"sub": identity, "exp": time.time() + seconds}, jwt.Key.load(secret, "HS256"))
 
 
 @pytest.fixture(scope="session")

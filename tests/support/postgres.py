@@ -142,7 +142,7 @@ class Postgres:
             raise RuntimeError(f"Postgres did not start:\n{self.log}")
         try:
             return query(self.url, "SELECT 1")
-        except (OSError, asyncpg.PostgresError):
+        except OSError, asyncpg.PostgresError:
             return False
 
     def _spawn(self, program, *args):

@@ -119,7 +119,7 @@ class _Layout:
     closing: list[str]
 
     @classmethod
-    def of(cls, hooks: _Hooks) -> "_Layout":
+    def of(cls, hooks: _Hooks) -> _Layout:
         names = {kind: [hook.name for hook in found] for kind, found in hooks.items()}
         loop = [*names["before_model"], "model", *reversed(names["after_model"])]
         return cls(names["before_agent"], loop, names["after_agent"][::-1])

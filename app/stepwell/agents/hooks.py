@@ -1,6 +1,5 @@
 """Finding the hooks that middleware defines, and turning them into nodes and wrappers."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 from stepwell.agents.middleware.base import AgentMiddleware, Middleware
 from stepwell.config import get_config
 from stepwell.engine.concurrency import in_thread
+from stepwell.hints import parameters
 from stepwell.prebuilt.calling import Caller
 from stepwell.prebuilt.tool_node import ToolCallRequest
 from stepwell.runtime import Runtime
@@ -84,21 +84,21 @@ class HookNode:
             update = await caller.handle(call)
         else:
             update = call() if hasattr(form, "__never_blocks__") else await in_thread(call)
-        if check_jump(update, self._jumps, self._hook.name) and isinstance(update, dict):
+        if check_jump(update, self._jumps, self._hook.name) and isinstance(update, Mapping):
             return {**self._on_skipping_model, **update}
         return update
 
 
 def _parameters(form: Callable[..., Any]) -> tuple[bool, list[str]]:
     """Whether the runtime comes second under some other name, and what is asked for by name."""
-    names = list(inspect.signature(form).parameters)[1:]
+    names = [parameter.name for parameter in parameters(form)[1:]]
     return bool(names) and names[0] not in _BY_NAME, [name for name in names if name in _BY_NAME]
 
 
 def check_jump(update: Any, declared: Collection[str], source: str) -> str | None:
     """The jump that an update asks for, which must have been declared."""
     values = update.update if isinstance(update, Command) else update
-    target: str | None = values.get("jump_to") if isinstance(values, dict) else None
+    target: str | None = values.get("jump_to") if isinstance(values, Mapping) else None
     if target is not None and target not in declared:
         raise ValueError(
             f"{source} asked for jump_to={target!r}, but its can_jump_to is {list(declared)}. "

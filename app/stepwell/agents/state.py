@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, Literal, NotRequired, Required, get_args, get_origin
+from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict, get_args, get_origin
 
 from langchain_core.messages import AnyMessage
-from typing_extensions import TypedDict, TypeVar
 
 from stepwell.channels import EphemeralValue
 from stepwell.graph.message import add_messages
 from stepwell.graph.schema import field_types, has_fields
 from stepwell.managed.base import ManagedValue
 
-ResponseT = TypeVar("ResponseT", default=Any)
 JumpTo = Literal["tools", "model", "end"]
 _QUALIFIERS: tuple[Any, ...] = (Required, NotRequired)
 
@@ -30,7 +28,7 @@ OmitFromOutput = OmitFromSchema(input=False, output=True)
 PrivateStateAttr = OmitFromSchema(input=True, output=True)
 
 
-class AgentState(TypedDict, Generic[ResponseT]):
+class AgentState[ResponseT = Any](TypedDict):
     """The keys that every agent has. Subclass it to add more."""
 
     messages: Required[Annotated[list[AnyMessage], add_messages]]
@@ -42,7 +40,7 @@ class InputAgentState(TypedDict):
     messages: Required[Annotated[list[AnyMessage | dict[str, Any]], add_messages]]
 
 
-class OutputAgentState(TypedDict, Generic[ResponseT]):
+class OutputAgentState[ResponseT = Any](TypedDict):
     messages: Required[Annotated[list[AnyMessage], add_messages]]
     structured_response: NotRequired[ResponseT]
 

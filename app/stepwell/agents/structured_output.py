@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
 from functools import cached_property
 from types import UnionType
-from typing import Any, Generic, TypeVar, Union, get_args, get_origin
+from typing import Any, Union, get_args, get_origin
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import BaseModel, TypeAdapter
 from typing_extensions import is_typeddict
+lazy from jsonschema import Draft202012Validator, validators
+lazy from referencing import Registry
 
 from stepwell.prebuilt.tool_errors import ErrorHandling, ErrorPolicy, error_reply
-
-SchemaT = TypeVar("SchemaT")
 
 
 class StructuredOutputError(Exception):
@@ -64,9 +64,6 @@ class _Shape:
 
 def _json_schema_validator(schema: dict[str, Any]) -> Callable[[Any], Any]:
     # Imported here because most agents never need it and it is slow to load.
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
-
     # An empty registry keeps a `$ref` from being fetched over the network.
     validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
 
@@ -79,7 +76,7 @@ def _json_schema_validator(schema: dict[str, Any]) -> Callable[[Any], Any]:
 
 
 def _alternatives(schema: Any) -> Iterator[Any]:
-    if get_origin(schema) in (Union, UnionType):
+    if get_origin(schema) is Union:
         yield from get_args(schema)
     elif isinstance(schema, dict) and "oneOf" in schema and "properties" not in schema:
         shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
@@ -89,7 +86,7 @@ def _alternatives(schema: Any) -> Iterator[Any]:
         yield schema
 
 
-class ToolStrategy(Generic[SchemaT]):
+class ToolStrategy[SchemaT]:
     """Offer the schema as a tool that the model calls to finish. Each member of a union is a tool of its own."""
 
     def __init__(
@@ -139,7 +136,7 @@ class ToolStrategy(Generic[SchemaT]):
             raise StructuredOutputValidationError(name, error, reply) from error
 
 
-class ProviderStrategy(Generic[SchemaT]):
+class ProviderStrategy[SchemaT]:
     """Have the provider hold the model's reply to the schema, and read that reply as JSON."""
 
     def __init__(self, schema: type[SchemaT] | dict[str, Any], *, strict: bool | None = None) -> None:
@@ -164,7 +161,7 @@ class ProviderStrategy(Generic[SchemaT]):
 
 
 @dataclass
-class AutoStrategy(Generic[SchemaT]):
+class AutoStrategy[SchemaT]:
     """Use the provider's structured output if the model has it, and a tool if not. A bare schema means this."""
 
     schema: type[SchemaT] | dict[str, Any]
@@ -178,7 +175,7 @@ class AutoStrategy(Generic[SchemaT]):
         return self._by_provider if native and self._by_provider else self._by_tool
 
 
-ResponseFormat = ToolStrategy[SchemaT] | ProviderStrategy[SchemaT] | AutoStrategy[SchemaT]
+type ResponseFormat[SchemaT] = ToolStrategy[SchemaT] | ProviderStrategy[SchemaT] | AutoStrategy[SchemaT]
 
 
 def as_strategy(response_format: Any) -> ResponseFormat[Any] | None:

@@ -168,7 +168,7 @@ def _blocks_of(message: Json) -> list[Json]:
         fields["chunk_position"] = None  # Or a call's last piece would be taken for a whole call.
     try:
         return [dict(block) for block in kind(**fields).content_blocks]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return [{"type": "non_standard", "value": {"content": content}}]
 
 

@@ -48,7 +48,7 @@ class _Graph:
     """The root graph, or a subgraph that has started and not ended."""
 
     ns: Namespace
-    children: dict[str, "_Graph"] = field(default_factory=dict)
+    children: dict[str, _Graph] = field(default_factory=dict)
     floor: Floor = field(default_factory=Floor)
     values: Event | None = None
     """Held back for a moment, because its checkpoint is reported after it and must be sent before it."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from fastapi import HTTPException, Request
 
+from stepwell.hints import parameters
 from stepwell.registry.loading import load_object
 from stepwell.registry.project import Project, ProjectError
 from stepwell.runs import labels, wire
@@ -38,10 +39,10 @@ class Handlers:
         self._authenticate = getattr(auth, "_authenticate_handler", None)
         if self._authenticate is None:
             raise ProjectError(f"{reference} must be a langgraph_sdk.Auth with an @auth.authenticate function.")
-        parameters = inspect.signature(self._authenticate).parameters
-        if unknown := [name for name, p in parameters.items() if name not in ARGUMENTS and p.default is p.empty]:
+        taken = parameters(self._authenticate)
+        if unknown := [p.name for p in taken if p.name not in ARGUMENTS and p.default is p.empty]:
             raise ProjectError(f"{reference}: authenticate takes {unknown[0]!r}. It may take {', '.join(ARGUMENTS)}.")
-        self._arguments = {name: ARGUMENTS[name] for name in parameters if name in ARGUMENTS}
+        self._arguments = {p.name: ARGUMENTS[p.name] for p in taken if p.name in ARGUMENTS}
         self._is_async = inspect.iscoroutinefunction(self._authenticate)
         self._rules = {key: found[-1] for key, found in auth._handlers.items()}
         self._fallback = auth._global_handlers[-1] if auth._global_handlers else None

@@ -2,11 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, Protocol
+from typing import Any, Protocol
 
-from typing_extensions import TypeVar
-
-ValueT = TypeVar("ValueT", default=Any)
 Namespace = tuple[str, ...]
 FullKey = tuple[Namespace, str]
 
@@ -17,7 +14,7 @@ class Serializer(Protocol):
     def loads_typed(self, data: tuple[str, bytes], /) -> Any: ...
 
 
-class BaseCache(ABC, Generic[ValueT]):
+class BaseCache[ValueT = Any](ABC):
     """Values under a namespace and a key. `serde` replaces the way that a cache keeps them."""
 
     def __init__(self, *, serde: Serializer | None = None) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from stepwell.cache.base import BaseCache, FullKey, Namespace, Serializer, ValueT
+from stepwell.cache.base import BaseCache, FullKey, Namespace, Serializer
 
 __all__ = ["InMemoryCache"]
 
 _FIRST_SWEEP = 1024
 
 
-class InMemoryCache(BaseCache[ValueT]):
+class InMemoryCache[ValueT = Any](BaseCache[ValueT]):
     """Keeps and returns copies, so a node that mutates a cached result does not change the next hit."""
 
     def __init__(self, *, serde: Serializer | None = None) -> None:

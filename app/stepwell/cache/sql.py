@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, or_, select
 
-from stepwell.cache.base import BaseCache, FullKey, Namespace, Serializer, ValueT
+from stepwell.cache.base import BaseCache, FullKey, Namespace, Serializer
 from stepwell.checkpoint.codec import UnloadableClassError, decode, encode
 from stepwell.db import Database
 from stepwell.db.dialect import among, upsert
@@ -22,7 +22,7 @@ _CLEAR = delete(entries).where(among(entries.c.namespace, "namespaces"))
 _EXACT = "stepwell"
 
 
-class SqlCache(BaseCache[ValueT]):
+class SqlCache[ValueT = Any](BaseCache[ValueT]):
     """Creates its table on first use. Each write also deletes the entries that have expired."""
 
     def __init__(self, database: Database, *, serde: Serializer | None = None) -> None:

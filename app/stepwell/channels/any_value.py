@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from stepwell.channels.base import Value
 from stepwell.channels.ephemeral_value import EphemeralValue
 
 
-class AnyValue(EphemeralValue[Value]):
+class AnyValue[Value = Any](EphemeralValue[Value]):
     """Shows the last of a step's writes, which should all be equal, to the next step."""
 
     def __init__(self, typ: Any, key: str = "") -> None:

@@ -3,19 +3,13 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic, Self
-
-from typing_extensions import TypeVar
+from typing import Any, Self
 
 from stepwell.constants import MISSING
 from stepwell.errors import EmptyChannelError, InvalidUpdateError
 
-Value = TypeVar("Value", default=Any)
-Update = TypeVar("Update", default=Any)
-Saved = TypeVar("Saved", default=Any)
 
-
-class BaseChannel(ABC, Generic[Value, Update, Saved]):
+class BaseChannel[Value = Any, Update = Any, Saved = Any](ABC):
     """The instance in a schema is a template: a run works on copies made by `from_checkpoint`."""
 
     def __init__(self, typ: Any, key: str = "") -> None:
@@ -53,7 +47,7 @@ class BaseChannel(ABC, Generic[Value, Update, Saved]):
         return self.from_checkpoint(self.checkpoint())
 
 
-class ValueChannel(BaseChannel[Value, Any, Any]):
+class ValueChannel[Value = Any](BaseChannel[Value, Any, Any]):
     """A channel whose whole state is one value."""
 
     value: Any = MISSING

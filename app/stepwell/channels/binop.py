@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import chain
 from typing import Any, Self, get_origin
 
-from stepwell.channels.base import Value, ValueChannel
+from stepwell.channels.base import ValueChannel
 from stepwell.channels.messages import add_messages, merge_messages
 from stepwell.constants import MISSING
 from stepwell.errors import InvalidUpdateError
@@ -44,7 +44,7 @@ def add_all(value: Any, writes: Sequence[Any]) -> Any:
     return reduce(operator.add, writes, value)
 
 
-class BinaryOperatorAggregate(ValueChannel[Value]):
+class BinaryOperatorAggregate[Value = Any](ValueChannel[Value]):
     """Folds each write into the value with `operator(value, write)`. `Annotated[T, operator]` makes one."""
 
     def __init__(self, typ: Any, operator: Callable[[Any, Any], Any]) -> None:

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell.channels.base import Value
 from stepwell.channels.binop import BinaryOperatorAggregate
 from stepwell.constants import MISSING
 
 
-class DeltaChannel(BinaryOperatorAggregate[Value]):
+class DeltaChannel[Value = Any](BinaryOperatorAggregate[Value]):
     """Calls `reducer(value, writes)`.
 
     Savers store only what changed for every key, so `snapshot_frequency` has nothing to tune.

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.channels.base import Value, ValueChannel, conflict
+from stepwell.channels.base import ValueChannel, conflict
 from stepwell.constants import MISSING
 
 
-class EphemeralValue(ValueChannel[Value]):
+class EphemeralValue[Value = Any](ValueChannel[Value]):
     """Shows a write to the next step only. With `guard`, two writes in one step are an error."""
 
     def __init__(self, typ: Any, guard: bool = True) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from stepwell.channels.base import Value, ValueChannel, conflict
+from stepwell.channels.base import ValueChannel, conflict
 from stepwell.constants import MISSING
 from stepwell.errors import EmptyChannelError
 
 
-class LastValue(ValueChannel[Value]):
+class LastValue[Value = Any](ValueChannel[Value]):
     """Holds the last write, and takes at most one a step."""
 
     def update(self, values: Sequence[Any]) -> bool:
@@ -19,7 +19,7 @@ class LastValue(ValueChannel[Value]):
         return bool(values)
 
 
-class LastValueAfterFinish(ValueChannel[Value]):
+class LastValueAfterFinish[Value = Any](ValueChannel[Value]):
     """Holds the last write, and shows it once the run has nothing left to do."""
 
     finished = False

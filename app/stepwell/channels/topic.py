@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.channels.base import Value, ValueChannel
+from stepwell.channels.base import ValueChannel
 from stepwell.constants import MISSING
 
 
-class Topic(ValueChannel[Sequence[Value]]):
+class Topic[Value = Any](ValueChannel[Sequence[Value]]):
     """A list of the last step's writes, or with `accumulate` of all of them. A list that is written is flattened."""
 
     def __init__(self, typ: Any, accumulate: bool = False) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell.channels.base import Value, ValueChannel, conflict
+from stepwell.channels.base import ValueChannel, conflict
 from stepwell.constants import MISSING
 
 
-class UntrackedValue(ValueChannel[Value]):
+class UntrackedValue[Value = Any](ValueChannel[Value]):
     """Holds the last write until the run ends or pauses, so it may be a connection or a lock."""
 
     def __init__(self, typ: Any, guard: bool = True) -> None:

@@ -3,10 +3,9 @@
 import asyncio
 import builtins
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from typing_extensions import TypeVar
 
 from stepwell.checkpoint.direct import DirectJournal
 from stepwell.checkpoint.ids import created_at, new_checkpoint_id
@@ -15,20 +14,18 @@ from stepwell.checkpoint.serde.base import SerializerProtocol
 from stepwell.checkpoint.serde.jsonplus import JsonPlusSerializer
 from stepwell.constants import ERROR, INTERRUPT, RESUME
 
-V = TypeVar("V", default=Any)
-
-Checkpoint: TypeAlias = dict[str, Any]
+Checkpoint = dict[str, Any]
 """`v`, `id`, `ts` and `channel_values`, beside whatever else the engine needs. A saver stores every key as given."""
 
-CheckpointMetadata: TypeAlias = dict[str, Any]
+CheckpointMetadata = dict[str, Any]
 """`source`, `step` and `parents`, beside the run's own metadata."""
 
-ChannelVersions: TypeAlias = Mapping[str, str | int | float]
+ChannelVersions = Mapping[str, str | int | float]
 
-PendingWrite: TypeAlias = tuple[str, str, Any]
+PendingWrite = tuple[str, str, Any]
 """A task's id, a channel and a value."""
 
-PruneStrategy: TypeAlias = Literal["keep_latest", "delete"]
+PruneStrategy = Literal["keep_latest", "delete"]
 
 WRITES_IDX_MAP = {ERROR: -1, INTERRUPT: -3, RESUME: -4}
 """For a saver that files a task's writes by position: the places of those that replace an earlier one."""
@@ -63,7 +60,7 @@ def get_checkpoint_metadata(config: RunnableConfig, metadata: CheckpointMetadata
     return {key: value for key, value in given.items() if isinstance(value, str | int | float)} | metadata
 
 
-class BaseCheckpointSaver(Generic[V]):
+class BaseCheckpointSaver[V = Any]:
     """Keeps threads. Implement `get_tuple`, `list`, `put`, `put_writes` and `delete_thread`, or their async twins.
 
     An async method that is not overridden runs its sync twin in a thread.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
@@ -26,8 +26,6 @@ from stepwell.checkpoint.recorder import LARGE_PART, Outlet, Recorder, pack_writ
 from stepwell.checkpoint.rows import Collected, Row, RowSink, Table, WriteRow
 from stepwell.checkpoint.serde.jsonplus import JsonPlusSerializer
 from stepwell.checkpoint.unpacking import Unpacker
-
-T = TypeVar("T")
 
 _TWINNED = ("get_tuple", "list", "put", "put_writes", "delete_thread", "copy_thread", "prune", "delete_for_runs")
 
@@ -56,14 +54,14 @@ class CompactSaver(BaseCheckpointSaver, ABC):
                 setattr(cls, f"a{name}", getattr(BaseCheckpointSaver, f"a{name}"))
 
     @abstractmethod
-    async def _read(self, operation: Callable[[Table], T]) -> T: ...
+    async def _read[T](self, operation: Callable[[Table], T]) -> T: ...
 
     @abstractmethod
-    async def _write(self, operation: Callable[[Table], T]) -> T:
+    async def _write[T](self, operation: Callable[[Table], T]) -> T:
         """All of the operation takes effect, or none."""
 
     @abstractmethod
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T: ...
+    def _wait[T](self, work: Coroutine[Any, Any, T]) -> T: ...
 
     @abstractmethod
     def _open_sink(self) -> RowSink:

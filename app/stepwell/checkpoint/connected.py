@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
 
-from stepwell.checkpoint.compact import T, require_own_encoding
+from stepwell.checkpoint.compact import require_own_encoding
 from stepwell.checkpoint.connections import database_of
 from stepwell.checkpoint.rows import Table
 from stepwell.checkpoint.serde.base import SerializerProtocol
@@ -23,7 +23,7 @@ class _Standalone(SqlSaver):
     async def before_read(self) -> None:
         await self.database.migrate()
 
-    async def _write(self, operation: Callable[[Table], T]) -> T:
+    async def _write[T](self, operation: Callable[[Table], T]) -> T:
         await self.database.migrate()
         return await super()._write(operation)
 

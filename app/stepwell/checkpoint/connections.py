@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from stepwell.db import Database, open_database
-from stepwell.db.database import Operation, P, T
+from stepwell.db.database import Operation
 from stepwell.db.portal import Portal
 from stepwell.db.sqlite import SqliteDatabase
 
@@ -72,10 +72,10 @@ class _SameFile(Database):
                 return await self._path()
         return str(files[0][2])
 
-    async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await (await self._open()).read(operation, *args, **kwargs)
 
-    async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write[**P, T](self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await (await self._open()).write(operation, *args, **kwargs)
 
     async def close(self) -> None:

@@ -2,15 +2,13 @@
 
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
 from stepwell.checkpoint.ids import created_at
 from stepwell.checkpoint.journal import Writes
-
-if TYPE_CHECKING:
-    from stepwell.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointMetadata, CheckpointTuple
+lazy from stepwell.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointMetadata, CheckpointTuple
 
 _Call = tuple[bool, tuple[Any, ...]]
 """Whether it is a `put` rather than a `put_writes`, and its arguments."""
@@ -21,7 +19,7 @@ class DirectJournal:
 
     due = True
 
-    def __init__(self, saver: "BaseCheckpointSaver", config: RunnableConfig, start: "CheckpointTuple | None") -> None:
+    def __init__(self, saver: BaseCheckpointSaver, config: RunnableConfig, start: CheckpointTuple | None) -> None:
         self._saver = saver
         self._config = config
         self._latest: str | None = start.checkpoint["id"] if start else None
@@ -30,8 +28,8 @@ class DirectJournal:
 
     def put(
         self,
-        checkpoint: "Checkpoint",
-        metadata: "CheckpointMetadata",
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
         changed: Collection[str],
         results: Sequence[tuple[str, Writes]] = (),
     ) -> None:

@@ -16,7 +16,7 @@ _WORTH_MORE_EFFORT = range(1 << 10, 32 << 10)
 
 
 class _Zstd(threading.local):
-    """A zstd context serves one thread at a time."""
+    """A zstd context serves one thread at a time. `compression.zstd` makes one for each read, which is slower."""
 
     def __init__(self) -> None:
         self.quick, self.thorough = (

@@ -65,7 +65,7 @@ class Stretch(NamedTuple):
     delta: Delta
     rows: int
 
-    def then(self, delta: Delta, rows: int, weight: int) -> "Stretch | None":
+    def then(self, delta: Delta, rows: int, weight: int) -> Stretch | None:
         """With some more rows, which bring the chain to this weight. Heavy rows make no stretch."""
         if weight - self.start_weight > HEAVY_ROW * (self.rows + rows):
             return None
@@ -88,7 +88,7 @@ class Frame(NamedTuple):
     def footprint(self) -> int:
         return self.size + (self.weight - self.stretch.start_weight if self.stretch else 0)
 
-    def lent(self) -> "Frame":
+    def lent(self) -> Frame:
         """As a subgraph sees it."""
         return Frame(self.slots, self.anchor)
 

@@ -1,10 +1,9 @@
 """How one run of one graph writes to a saver."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from stepwell.checkpoint.base import Checkpoint, CheckpointMetadata
+lazy from stepwell.checkpoint.base import Checkpoint, CheckpointMetadata
 
 Writes = Sequence[tuple[str, Any]]
 """A task's (channel, value) pairs, in order."""
@@ -23,8 +22,8 @@ class Journal(Protocol):
 
     def put(
         self,
-        checkpoint: "Checkpoint",
-        metadata: "CheckpointMetadata",
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
         changed: Collection[str],
         results: Sequence[tuple[str, Writes]] = (),
     ) -> None:

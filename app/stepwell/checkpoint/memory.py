@@ -7,7 +7,7 @@ from heapq import merge
 from itertools import islice
 from typing import Any, Self
 
-from stepwell.checkpoint.compact import CompactSaver, T, require_own_encoding
+from stepwell.checkpoint.compact import CompactSaver, require_own_encoding
 from stepwell.checkpoint.frame_cache import FrameCache
 from stepwell.checkpoint.frames import BARE
 from stepwell.checkpoint.rows import CheckpointRow, Found, Row, RowKey, RowSink, Scan, Table, WriteRow
@@ -39,13 +39,13 @@ class InMemorySaver(CompactSaver):
 
     async def __aexit__(self, *error: object) -> None: ...
 
-    async def _read(self, operation: Callable[[Table], T]) -> T:
+    async def _read[T](self, operation: Callable[[Table], T]) -> T:
         with self._table.lock:
             return operation(self._table)
 
     _write = _read
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def _wait[T](self, work: Coroutine[Any, Any, T]) -> T:
         try:
             work.send(None)
         except StopIteration as finished:

@@ -48,7 +48,7 @@ class ModelList:
         try:
             return (
                 len(items) >= len(models)
-                and all(map(is_, models, items))
+                and all(map(is_, models, items, strict=False))
                 and self._fields == _contents([*map(_FIELDS, models)])
                 and self._extra == _contents([*map(_EXTRA, models)])
             )

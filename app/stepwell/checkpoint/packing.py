@@ -49,6 +49,8 @@ _OPTIONS = (
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
 _PLAIN = frozenset({list, dict, str, int, float, bool, bytes, type(None)})
+_DISGUISED = frozenset({bytearray, frozendict})
+"""ormsgpack writes these as bytes and as a dict, and has no option not to."""
 _MAX_DEPTH = 200
 _FAST_LEVELS = 8
 _UNORDERED = (SET, FROZENSET)
@@ -67,7 +69,7 @@ def pack(value: Any) -> bytes:
 
 
 def fingerprint(value: Any) -> bytes:
-    """Bytes to compare and not to store: quicker than `pack`, because a bytearray passes for bytes."""
+    """Bytes to compare and not to store: quicker than `pack`, because it lets the `_DISGUISED` pass."""
     try:
         return packb(value, _outermost_hook, _OPTIONS)
     except TypeError:
@@ -80,8 +82,7 @@ def _pack(value: Any, hook: _Hook) -> bytes:
     except TypeError:
         pass
     else:
-        # ormsgpack writes a bytearray as bytes, which start with one of these three.
-        if not ((0xC4 in data or 0xC5 in data or 0xC6 in data) and _holds_bytearray(value)):
+        if type(value) is str or not _holds_disguised(value):
             return data
     return packb(_spell_out(value))
 
@@ -131,11 +132,11 @@ def _is_utf8(text: str) -> bool:
         return False
 
 
-def _holds_bytearray(value: Any) -> bool:
+def _holds_disguised(value: Any) -> bool:
     level = [value]
     while level:
         if not _PLAIN.issuperset(map(type, level)):
-            if bytearray in map(type, level):
+            if not _DISGUISED.isdisjoint(map(type, level)):
                 return True
             level = [item for item in level if type(item) in (list, dict)]
         level = gc.get_referents(*level)

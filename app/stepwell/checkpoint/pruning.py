@@ -29,7 +29,7 @@ def keep_latest(table: Table, envelope: Envelope, thread_id: str) -> None:
     thread.keep({row.key for head in heads.values() for row in _needed_ancestry(thread, head)})
 
 
-def _may_go_on(thread: "_Thread", row: CheckpointRow, heads: dict[str, Stored]) -> bool:
+def _may_go_on(thread: _Thread, row: CheckpointRow, heads: dict[str, Stored]) -> bool:
     """A namespace that names a task is of use only while that task is pending."""
     segments = [segment for segment in row.ns.split("|") if ":" in segment]
     parents = thread.metadata(row).get("parents") if segments else None
@@ -44,7 +44,7 @@ def _may_go_on(thread: "_Thread", row: CheckpointRow, heads: dict[str, Stored]) 
     return parents[caller_ns] == caller.row.id or segments[-1].rpartition(":")[2].encode() in listed
 
 
-def _needed_ancestry(thread: "_Thread", head: Stored) -> Iterator[CheckpointRow]:
+def _needed_ancestry(thread: _Thread, head: Stored) -> Iterator[CheckpointRow]:
     """A LangGraph delta channel is rebuilt from its last snapshot and the writes of every checkpoint since."""
     written = head.outline(Unpacker()).get("channel_versions", {}).keys()
     ancestry = [head.row]

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from stepwell.checkpoint import queries
 from stepwell.checkpoint.backlog import Backlog
 from stepwell.checkpoint.base import CheckpointTuple
-from stepwell.checkpoint.compact import CompactSaver, T
+from stepwell.checkpoint.compact import CompactSaver
 from stepwell.checkpoint.frame_cache import FrameCache
 from stepwell.checkpoint.frames import SEALED
 from stepwell.checkpoint.queries import SqlTable
@@ -55,14 +55,14 @@ class SqlSaver(CompactSaver):
         found = await self._read(lambda table: table.find(thread_id, ns, ids, None))
         return [self._decode(stored) for stored in assemble(found, SEALED)] if found.heads else []
 
-    async def _read(self, operation: Callable[[Table], T]) -> T:
+    async def _read[T](self, operation: Callable[[Table], T]) -> T:
         await self.before_read()
         return await self.database.read(lambda connection: operation(SqlTable(connection)))
 
-    async def _write(self, operation: Callable[[Table], T]) -> T:
+    async def _write[T](self, operation: Callable[[Table], T]) -> T:
         return await self.database.write(lambda connection: operation(SqlTable(connection)))
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def _wait[T](self, work: Coroutine[Any, Any, T]) -> T:
         return self.database.portal.call(work)
 
     def _open_sink(self) -> RowSink:

@@ -93,6 +93,7 @@ _BY_TYPE: dict[type, Standard] = {
     timezone: Standard("timezone", lambda v: v.__getinitargs__(), timezone),
     ZoneInfo: Standard("ZoneInfo", _zone_parts, ZoneInfo),
     deque: Standard("deque", lambda v: (list(v), v.maxlen), deque),
+    frozendict: Standard("frozendict", lambda v: [dict(v)], frozendict),
     OrderedDict: Standard("OrderedDict", lambda v: [dict(v.items())], OrderedDict),
     Counter: Standard("Counter", lambda v: [dict(v)], Counter),
     defaultdict: Standard("defaultdict", _defaultdict_parts, lambda name, items: defaultdict(_FACTORIES[name], items)),

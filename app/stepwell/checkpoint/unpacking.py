@@ -48,7 +48,7 @@ class Unpacker:
             name = parts.pop(0)
             try:
                 return (self._builders.get((code, name)) or self._builder(code, name))(*parts)
-            except (TypeError, ValueError, AttributeError):
+            except TypeError, ValueError, AttributeError:
                 self._note(name.removesuffix(UNREACHABLE).replace(":", "."))
                 return _PLAIN_DATA[code](*parts)
         if code == TUPLE:
@@ -65,7 +65,7 @@ class Unpacker:
     def _standard(self, name: str, *parts: Any) -> Any:
         try:
             return REBUILD[name](*parts)
-        except (ImportError, LookupError):  # A library or a time zone is not installed here.
+        except ImportError, LookupError:  # A library or a time zone is not installed here.
             self._note(name)
             return list(parts)
 

@@ -1,14 +1,15 @@
 """`stepwell check`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
+lazy from dataclasses import asdict
 
 import typer
 
 from stepwell.cli.common import AsJson, count, print_json, prints_aside
 from stepwell.cli.serve import Config, DatabaseUrl
-
-if TYPE_CHECKING:
-    from stepwell.cli.findings import Findings
+lazy from stepwell.cli.findings import Findings, examine
+lazy from stepwell.cli.process import configure, one_message
 
 SHOWN_THREADS = 20
 
@@ -26,12 +27,6 @@ def check(
 
     Exits with 1 if something does not load or a thread would be stranded. It changes nothing.
     """
-    import asyncio
-    from dataclasses import asdict
-
-    from stepwell.cli.findings import examine
-    from stepwell.cli.process import configure, one_message
-
     with one_message(), prints_aside():
         found = asyncio.run(examine(*configure(config=config, graphs=graphs, database_url=database_url)))
     ok = not (found.errors or found.stranded or (strict and found.warnings))
@@ -42,7 +37,7 @@ def check(
     raise typer.Exit(0 if ok else 1)
 
 
-def _report(found: "Findings") -> None:
+def _report(found: Findings) -> None:
     lines = [("error", "red", text) for text in found.errors] + [("warning", "yellow", t) for t in found.warnings]
     for thread in found.stranded[:SHOWN_THREADS]:
         lines.append(("stranded", "red", f"Thread {thread.thread_id} of {thread.graph_id!r}: {thread.reason}"))

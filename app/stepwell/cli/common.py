@@ -5,13 +5,13 @@ import os
 import sys
 from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-if TYPE_CHECKING:
-    from stepwell.registry.project import Project
-    from stepwell.settings import Settings
+lazy from stepwell.cli.process import configure
+lazy from stepwell.registry.project import Project, find_config, is_file, named_graphs
+lazy from stepwell.settings import Settings
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 OneGraph = Annotated[
@@ -37,17 +37,12 @@ def prints_aside() -> AbstractContextManager[object]:
 
 
 def config_file(option: Path | None) -> Path | None:
-    from stepwell.registry.project import find_config
-
     named = option or os.environ.get("STEPWELL_CONFIG")
     return Path(named) if named else find_config()
 
 
-def choose_graph(wanted: str | None, config: Path | None) -> tuple[str, "Project", "Settings"]:
+def choose_graph(wanted: str | None, config: Path | None) -> tuple[str, Project, Settings]:
     """The graph's id, and a project that has only that graph, so that no other is imported."""
-    from stepwell.cli.process import configure
-    from stepwell.registry.project import is_file, named_graphs
-
     named = [wanted] if wanted and (":" in wanted or is_file(wanted)) else []
     project, settings = configure(config=config, graphs=named)
     ids = list(named_graphs(named) if named else [wanted] if wanted else project.graphs)

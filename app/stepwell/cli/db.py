@@ -5,16 +5,20 @@ import sys
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
 
 import typer
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
 
 from stepwell.cli.common import AsJson, Failure, config_file, count, print_json
 from stepwell.cli.serve import Config, DatabaseUrl
-
-if TYPE_CHECKING:
-    from stepwell.cli.storage import Pruning
-    from stepwell.settings import Settings
+lazy from stepwell.cli import storage
+lazy from stepwell.cli.process import one_message
+lazy from stepwell.cli.storage import Pruning
+lazy from stepwell.registry.project import Project, load_project
+lazy from stepwell.settings import Settings
 
 db = typer.Typer(no_args_is_help=True, help="Look after the database.")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -29,11 +33,6 @@ class Status(StrEnum):
 @db.command()
 def upgrade(config: Config = None, database_url: DatabaseUrl = None, as_json: AsJson = False) -> None:
     """Create or upgrade the tables. A server also does this when it starts."""
-    import asyncio
-
-    from stepwell.cli import storage
-    from stepwell.cli.process import one_message
-
     with one_message():
         done = asyncio.run(storage.upgrade(_settings(config, database_url)))
     if as_json:
@@ -45,11 +44,6 @@ def upgrade(config: Config = None, database_url: DatabaseUrl = None, as_json: As
 @db.command()
 def status(config: Config = None, database_url: DatabaseUrl = None, as_json: AsJson = False) -> None:
     """Show the revision, and count threads and runs. Exits with 1 if an upgrade is due."""
-    import asyncio
-
-    from stepwell.cli import storage
-    from stepwell.cli.process import one_message
-
     with one_message():
         found = asyncio.run(storage.status(_settings(config, database_url)))
     if as_json:
@@ -83,11 +77,6 @@ def prune(
     """Delete old threads, or only their history. A thread with a run in progress is never touched."""
     before = _ago(older_than)
 
-    import asyncio
-
-    from stepwell.cli.process import one_message
-    from stepwell.cli.storage import Pruning
-
     with one_message():
         wanted = [status.value for status in statuses or [Status.idle]]
         settings = _settings(config, database_url)
@@ -105,12 +94,7 @@ def prune(
         typer.echo(f"{'Would delete' if dry_run else 'Deleted'} {of}{count(matched if dry_run else pruned, 'thread')}.")
 
 
-def _with_progress(pruning: "Pruning", total: int) -> int:
-    import asyncio
-
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
+def _with_progress(pruning: Pruning, total: int) -> int:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -127,11 +111,8 @@ def _ago(age: str) -> datetime:
         raise typer.BadParameter("That is before the year 1.", param_hint="--older-than") from None
 
 
-def _settings(config: Path | None, database_url: str | None) -> "Settings":
+def _settings(config: Path | None, database_url: str | None) -> Settings:
     """A project is not needed, but if there is one, its env file may name the database."""
-    from stepwell.registry.project import Project, load_project
-    from stepwell.settings import Settings
-
     if not database_url:
         project = load_project(config_file(config)) if config_file(config) else Project(root=Path.cwd())
         database_url = project.environment().get("STEPWELL_DATABASE_URL")

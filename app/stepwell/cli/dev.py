@@ -10,9 +10,11 @@ from importlib.util import cache_from_source
 from pathlib import Path
 
 import typer
+lazy from watchfiles import watch
 
 from stepwell.cli.common import Failure, config_file
 from stepwell.cli.serve import Config, DatabaseUrl, Graphs, Host, NoAuth, Port
+lazy from stepwell.registry.project import CONFIG_NAMES, ProjectError, is_file, load_project, split_reference
 
 DRAIN_SECONDS = "1"
 """A run that is cut short goes on in the next server, so a reload need not wait for it."""
@@ -28,8 +30,6 @@ def dev(
     no_auth: NoAuth = False,
 ) -> None:
     """Serve, and reload when the code, the config or the env file changes. Threads are kept."""
-    from watchfiles import watch
-
     if not (graphs or os.environ.get("STEPWELL_GRAPHS") or config_file(config)):
         raise Failure("There is no config file here. Name a graph, as in `graph.py:graph`, or run `stepwell init`.")
     options = {"CONFIG": config, "HOST": host, "PORT": port, "DATABASE_URL": database_url, "NO_AUTH": no_auth or None}
@@ -53,8 +53,6 @@ def dev(
 
 def _sources(config: Path | None, graphs: list[str]) -> tuple[set[Path], set[Path]]:
     """The folders to watch, and the files in them that matter beside Python's."""
-    from stepwell.registry.project import CONFIG_NAMES, ProjectError, is_file, load_project, split_reference
-
     files = {file.resolve() for file in ([config] if config else map(Path, CONFIG_NAMES))}
     files |= {file.with_name(".env") for file in files}
     folders = {file.parent for file in files}

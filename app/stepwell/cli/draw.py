@@ -1,16 +1,17 @@
 """`stepwell draw`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
 
 import typer
+lazy from langchain_core.runnables.graph import Graph as Drawing
 
 from stepwell.cli.common import AsJson, Failure, OneGraph, choose_graph, print_json, prints_aside
 from stepwell.cli.serve import Config
-
-if TYPE_CHECKING:
-    from langchain_core.runnables.graph import Graph as Drawing
-
-    from stepwell.registry.graphs import Registry
+lazy from stepwell.cli.process import one_message
+lazy from stepwell.registry.graphs import Registry
+lazy from stepwell.registry.loading import describe_failure
+lazy from stepwell.store.memory import InMemoryStore
 
 
 def draw(
@@ -20,11 +21,6 @@ def draw(
     as_json: AsJson = False,
 ) -> None:
     """Print a graph as a Mermaid diagram."""
-    import asyncio
-
-    from stepwell.cli.process import one_message
-    from stepwell.registry.graphs import Registry
-
     with one_message(), prints_aside():
         graph_id, project, _ = choose_graph(graph, config)
         drawing = asyncio.run(_drawing(Registry(project), graph_id, xray))
@@ -35,10 +31,7 @@ def draw(
         typer.echo(drawing.draw_mermaid().rstrip())
 
 
-async def _drawing(registry: "Registry", graph_id: str, xray: bool) -> "Drawing":
-    from stepwell.registry.loading import describe_failure
-    from stepwell.store.memory import InMemoryStore
-
+async def _drawing(registry: Registry, graph_id: str, xray: bool) -> Drawing:
     try:
         async with registry.open(graph_id, store=InMemoryStore()) as graph:
             return await graph.aget_graph(xray=xray)

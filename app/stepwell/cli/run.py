@@ -9,6 +9,9 @@ import typer
 
 from stepwell.cli.common import OneGraph, choose_graph, prints_aside
 from stepwell.cli.serve import Config
+lazy from stepwell.cli.display import JsonLines, Progress
+lazy from stepwell.cli.process import one_message
+lazy from stepwell.cli.terminal_run import TerminalRun
 
 
 def run(
@@ -31,10 +34,6 @@ def run(
         if not isinstance(given, dict) or "messages" in given:
             raise typer.BadParameter("It needs an input that is an object without messages.", param_hint="--message")
         given["messages"] = [{"role": "user", "content": message}]
-
-    from stepwell.cli.display import JsonLines, Progress
-    from stepwell.cli.process import one_message
-    from stepwell.cli.terminal_run import TerminalRun
 
     display = JsonLines(sys.stdout) if as_json else Progress(sys.stdout)
     with one_message(), prints_aside():

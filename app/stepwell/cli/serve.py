@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+lazy from stepwell.cli.process import run_server
+
 Graphs = Annotated[list[str] | None, typer.Argument(help="Graphs to serve, as module.py:graph.", show_default=False)]
 Config = Annotated[Path | None, typer.Option(help="By default stepwell.json, or else langgraph.json.")]
 Host = Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")]
@@ -45,6 +47,4 @@ def worker(
 
 def _start(**options: Any) -> None:
     gc.disable()  # Until the server is up: imports make many objects and little garbage.
-    from stepwell.cli.process import run_server
-
     run_server(**options)

@@ -4,17 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
-from typing import Generic, TypeVar
 
 from stepwell.db.database import DatabaseUnavailable
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 BATCH_ITEMS = 500
 BATCH_BYTES = 8 << 20
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher[Item, Result]:
     """Feeds items, in order, to a function that handles many at once. Use it from one event loop.
 
     `handle` gives a result for each item; an exception among them is raised to that item's caller alone.

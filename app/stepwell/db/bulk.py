@@ -76,7 +76,7 @@ class Update(Statement):
     """The first column is the key."""
 
     def sql(self, slots: _Slots) -> str:
-        changes = ", ".join(map(_assignment, self._names[1:], self.columns[1:]))
+        changes = ", ".join(map(_assignment, self._names[1:], self.columns[1:], strict=True))
         where = f"{self._matching(slots)} AND {slots.allowed}"
         return f"UPDATE {slots.table} AS stored SET {changes} FROM {slots.given} WHERE {where}"
 

@@ -1,6 +1,8 @@
 """From a URL to a database."""
 
 from stepwell.db.database import Database, DatabaseError
+lazy from stepwell.db.postgres import PostgresDatabase
+lazy from stepwell.db.sqlite import SqliteDatabase
 
 
 def open_database(url: str, *, pool_size: int = 10) -> Database:
@@ -8,11 +10,7 @@ def open_database(url: str, *, pool_size: int = 10) -> Database:
     scheme, separator, rest = url.strip().partition("://")
     dialect = scheme.partition("+")[0].lower() if separator else "sqlite"
     if dialect == "sqlite":
-        from stepwell.db.sqlite import SqliteDatabase
-
         return SqliteDatabase((rest.removeprefix("/") or ":memory:") if separator else url)
     if dialect in ("postgres", "postgresql"):
-        from stepwell.db.postgres import PostgresDatabase
-
         return PostgresDatabase(f"postgresql://{rest}", pool_size)
     raise DatabaseError(f"A database URL starts with postgresql:// or sqlite:///, not with {scheme}://")

@@ -5,17 +5,16 @@ An operation is a plain function over a SQLAlchemy `Connection`, written once fo
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from stepwell.db import bulk
 from stepwell.db.portal import Portal
+lazy from stepwell.db import migrate
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Operation = Callable[Concatenate[Connection, P], T]
+type Operation[**P, T] = Callable[Concatenate[Connection, P], T]
 
 
 class DatabaseError(Exception):
@@ -38,11 +37,11 @@ class Database(ABC):
     _migrated = False
 
     @abstractmethod
-    async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run an operation that writes nothing. Its statements may see different commits."""
 
     @abstractmethod
-    async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write[**P, T](self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run an operation in a transaction. It is run again if a stale connection fails before the commit."""
 
     async def write_if(self, commit: bulk.Commit) -> bool:
@@ -54,8 +53,6 @@ class Database(ABC):
 
     async def migrate(self) -> None:
         """Create or upgrade the tables. It is safe to call at any time, from any number of processes."""
-        from stepwell.db import migrate
-
         if self._migrated:
             return
         try:

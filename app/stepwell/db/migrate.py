@@ -3,6 +3,9 @@
 from pathlib import Path
 
 from sqlalchemy import Column, Connection, MetaData, Table, Text, inspect, select, text
+lazy from alembic.operations import Operations
+lazy from alembic.runtime.migration import MigrationContext
+lazy from alembic.script import ScriptDirectory
 
 from stepwell.db.database import DatabaseError
 from stepwell.db.schema.base import SCHEMA
@@ -47,10 +50,6 @@ def upgrade(connection: Connection) -> None:
 
 def _run_alembic(connection: Connection) -> None:
     """Without Alembic's global context, so that several databases can be upgraded at once."""
-    from alembic.operations import Operations
-    from alembic.runtime.migration import MigrationContext
-    from alembic.script import ScriptDirectory
-
     scripts = ScriptDirectory(FOLDER)
     options = {"version_table": VERSION.name, "version_table_schema": connection.schema_for_object(VERSION)}
     context = MigrationContext.configure(connection, opts=options)

@@ -4,9 +4,7 @@ import asyncio
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Portal:
@@ -16,14 +14,14 @@ class Portal:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def start[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(target=_serve, args=[self._loop], name="stepwell-portal", daemon=True).start()
             return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def call(self, work: Coroutine[Any, Any, T]) -> T:
+    def call[T](self, work: Coroutine[Any, Any, T]) -> T:
         return self.start(work).result()
 
     def run_last(self, work: Coroutine[Any, Any, None]) -> None:

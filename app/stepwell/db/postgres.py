@@ -18,7 +18,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.util import greenlet_spawn
 
 from stepwell.db import bulk
-from stepwell.db.database import Database, DatabaseError, DatabaseUnavailable, Operation, P, T
+from stepwell.db.database import Database, DatabaseError, DatabaseUnavailable, Operation
 from stepwell.db.portal import Portal
 
 CONNECT_SECONDS = 5
@@ -51,10 +51,10 @@ class PostgresDatabase(Database):
         self.behind_pooler = False
         """Known once connected. A pooler passes on neither prepared statements nor notifications."""
 
-    async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(lambda held: greenlet_spawn(lambda: operation(held.connection, *args, **kwargs)))
 
-    async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write[**P, T](self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(lambda held: held.transact(lambda connection: operation(connection, *args, **kwargs)))
 
     async def write_if(self, commit: bulk.Commit) -> bool:
@@ -90,7 +90,7 @@ class PostgresDatabase(Database):
                 await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(pool.close(), loop))
         self._pools.clear()
 
-    async def _run(self, work: Callable[["_Held"], Awaitable[T]]) -> T:
+    async def _run[T](self, work: Callable[[_Held], Awaitable[T]]) -> T:
         pool = await self._pool(for_lone_writes=False)
         await pool.room.acquire()
         running = asyncio.create_task(self._run_on(pool, work))
@@ -100,7 +100,7 @@ class PostgresDatabase(Database):
         finally:
             pool.abandon(running)
 
-    async def _run_on(self, pool: "_Pool", work: Callable[["_Held"], Awaitable[T]]) -> T:
+    async def _run_on[T](self, pool: _Pool, work: Callable[[_Held], Awaitable[T]]) -> T:
         while True:
             reused = bool(pool.idle)
             held = pool.idle.pop() if reused else await self._hold(pool)
@@ -119,7 +119,7 @@ class PostgresDatabase(Database):
                 else:
                     await held.discard()
 
-    async def _pool(self, *, for_lone_writes: bool) -> "_Pool":
+    async def _pool(self, *, for_lone_writes: bool) -> _Pool:
         """A driver connection works only on the loop that made it."""
         key = (asyncio.get_running_loop(), for_lone_writes)
         if (pool := self._pools.get(key)) is None:
@@ -128,7 +128,7 @@ class PostgresDatabase(Database):
             await anext(pool.lifetime)
         return pool
 
-    async def _hold(self, pool: "_Pool") -> "_Held":
+    async def _hold(self, pool: _Pool) -> _Held:
         try:
             self._engine = self._engine or await self._make_engine()
             connection = await greenlet_spawn(self._engine.connect)
@@ -214,7 +214,7 @@ class _Held:
         self.connection, self.driver, self._abandoned = connection, driver, pool.abandoned
         self.committing = self._set_up = False
 
-    async def transact(self, work: Callable[[Connection], T]) -> T:
+    async def transact[T](self, work: Callable[[Connection], T]) -> T:
         await self.driver.execute(BEGIN)
         result = await greenlet_spawn(work, self.connection)
         if asyncio.current_task() in self._abandoned:

@@ -47,7 +47,7 @@ class Prepared:
             if not isinstance(driver, sqlite3.Connection):
                 await_(done)
 
-    def _on(self, connection: Connection, parameters: Parameters) -> tuple["_Compiled", Any]:
+    def _on(self, connection: Connection, parameters: Parameters) -> tuple[_Compiled, Any]:
         name = connection.dialect.name
         if name not in self._compiled:
             self._compiled[name] = _Compiled(self._statement, connection, list(parameters))

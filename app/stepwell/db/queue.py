@@ -1,4 +1,4 @@
-"""PgQueuer's tables, as its release 1.6 declares them. Migrations use this, so it must never change.
+"""PgQueuer's tables, as its release 2.5 declares them. Migrations use this, so it must never change.
 
 Two things differ from its own installation. No trigger sends NOTIFY, because transactions that notify commit one
 at a time across the whole cluster; the dispatcher notifies after the commit instead. And its log keeps nothing:
@@ -24,10 +24,12 @@ _INSTALL = (
         payload bytea,
         headers jsonb,
         attempts integer NOT NULL DEFAULT 0,
-        slot bigint
+        slot bigint,
+        cancel_requested timestamptz
     ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_cost_delay = 0)""",
     "CREATE INDEX pgqueuer_ep_ea_idx ON stepwell.pgqueuer (entrypoint, execute_after) WHERE status = 'queued'",
-    "CREATE INDEX pgqueuer_ep_prio_id_idx ON stepwell.pgqueuer (entrypoint, priority DESC, id) WHERE status = 'queued'",
+    """CREATE INDEX pgqueuer_ep_prio_id_idx ON stepwell.pgqueuer (entrypoint, priority DESC, execute_after, id)
+        WHERE status = 'queued'""",
     "CREATE INDEX pgqueuer_picked_heartbeat_idx ON stepwell.pgqueuer (heartbeat) WHERE status = 'picked'",
     """CREATE UNIQUE INDEX pgqueuer_unique_dedupe_key ON stepwell.pgqueuer (dedupe_key)
         WHERE status IN ('queued', 'picked') AND dedupe_key IS NOT NULL""",

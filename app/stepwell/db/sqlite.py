@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -11,11 +12,12 @@ from typing import Any
 from sqlalchemy import Connection, StaticPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from stepwell.db.database import Database, DatabaseUnavailable, Operation, P, T
+from stepwell.db.database import Database, DatabaseUnavailable, Operation
 from stepwell.db.portal import Portal
 from stepwell.db.schema.base import SCHEMA
 
-PRAGMAS = ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON")
+PRAGMAS = ("synchronous=FULL", "foreign_keys=ON")
+BUSY_SECONDS = 30
 # Faults of the file or the disk, as opposed to faults of a statement.
 OUTAGES = ("BUSY", "CANTOPEN", "CORRUPT", "FULL", "IOERR", "NOTADB", "READONLY")
 
@@ -31,15 +33,15 @@ class SqliteDatabase(Database):
         self._writer = _Lane(source)
         self._reader = _Lane(source) if self.path else self._writer
 
-    async def read(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def read[**P, T](self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(self._reader, "BEGIN", lambda connection: operation(connection, *args, **kwargs))
 
-    async def write(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def write[**P, T](self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._run(
             self._writer, "BEGIN IMMEDIATE", lambda connection: operation(connection, *args, **kwargs)
         )
 
-    async def _run(self, lane: "_Lane", begin: str, work: Callable[[Connection], T]) -> T:
+    async def _run[T](self, lane: _Lane, begin: str, work: Callable[[Connection], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(lane.thread, lane.transact, begin, work)
         except (sqlite3.Error, DBAPIError) as error:
@@ -65,7 +67,8 @@ class _Lane:
     def _driver(self) -> sqlite3.Connection:
         if isinstance(self._source, sqlite3.Connection):
             return self._source
-        driver = sqlite3.connect(self._source, isolation_level=None, cached_statements=512)
+        driver = sqlite3.connect(self._source, timeout=BUSY_SECONDS, isolation_level=None, cached_statements=512)
+        _switch_to_wal(driver)
         for pragma in PRAGMAS:
             driver.execute(f"PRAGMA {pragma}")
         return driver
@@ -75,7 +78,7 @@ class _Lane:
         engine = create_engine("sqlite://", creator=lambda: self._driver, poolclass=StaticPool, hide_parameters=True)
         return engine.connect().execution_options(schema_translate_map={SCHEMA: None})
 
-    def transact(self, begin: str, work: Callable[[Connection], T]) -> T:
+    def transact[T](self, begin: str, work: Callable[[Connection], T]) -> T:
         connection = self._connection
         with self._driver as driver:
             if not driver.in_transaction:
@@ -85,3 +88,16 @@ class _Lane:
     def close(self) -> None:
         if isinstance(self._source, str) and "_driver" in vars(self):
             self._driver.close()
+
+
+def _switch_to_wal(driver: sqlite3.Connection) -> None:
+    """Of those that switch a new file at once, SQLite refuses all but one without waiting, lest they deadlock."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            driver.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if "BUSY" not in error.sqlite_errorname or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)

@@ -5,15 +5,14 @@ import warnings
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel, ensure_config
 
 from stepwell.engine.concurrency import in_thread
+from stepwell.hints import parameters, unaliased
 from stepwell.runtime import Runtime
-
-if TYPE_CHECKING:
-    from stepwell.engine.pregel import Pregel
+lazy from stepwell.engine.pregel import Pregel
 
 _INJECTED = {
     "config": ("RunnableConfig",),
@@ -55,10 +54,10 @@ def injected_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
         if code.co_argcount + code.co_kwonlyargcount < 2:
             return ()
     try:
-        parameters = list(inspect.signature(function).parameters.values())[1:]
+        extras = parameters(function)[1:]
     except ValueError:  # Some builtins have no signature.
         return ()
-    return tuple(p.name for p in parameters if p.name in _INJECTED and _accepts_injection(p))
+    return tuple(p.name for p in extras if p.name in _INJECTED and _accepts_injection(p))
 
 
 def _accepts_injection(parameter: inspect.Parameter) -> bool:
@@ -67,7 +66,7 @@ def _accepts_injection(parameter: inspect.Parameter) -> bool:
     expected = _INJECTED[parameter.name]
     if expected is None or parameter.annotation is parameter.empty:
         return True
-    if any(name in str(parameter.annotation) for name in expected):
+    if any(name in str(unaliased(parameter.annotation)) for name in expected):
         return True
     if parameter.name == "config":
         message = f"A `config` parameter is filled only if it is a RunnableConfig, not {parameter.annotation!r}."

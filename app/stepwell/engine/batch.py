@@ -10,17 +10,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from time import monotonic
-from typing import Generic, TypeVar
 
 from stepwell.engine.concurrency import Signal, Work, finish, in_context, in_thread, pool
-
-Job = TypeVar("Job")
 
 MAX_THREADS = 64
 """How many sync jobs of one batch run at once, unless `max_concurrency` says otherwise."""
 
 
-class Batch(Generic[Job]):
+class Batch[Job]:
     """`work(job, blocking)` records the job's outcome, and returns False if the others should stop.
 
     Under the async API, `is_sync(job)` says that a job belongs on a thread.

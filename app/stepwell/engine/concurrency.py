@@ -12,16 +12,15 @@ from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import Context, copy_context
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-Work = Coroutine[Any, Any, T]
+type Work[T] = Coroutine[Any, Any, T]
 
-_HAND_OVER = object()
+_HAND_OVER = sentinel("_HAND_OVER")
 _IDLE_SECONDS = 30
 
 
-def finish(work: Work[T] | Generator[Any, Any, T]) -> T:
+def finish[T](work: Work[T] | Generator[Any, Any, T]) -> T:
     """The result of a coroutine that never suspends."""
     try:
         work.send(None)
@@ -32,7 +31,7 @@ def finish(work: Work[T] | Generator[Any, Any, T]) -> T:
 
 
 @types.coroutine
-def in_context(context: Context, work: Work[T]) -> Generator[Any, Any, T]:
+def in_context[T](context: Context, work: Work[T]) -> Generator[Any, Any, T]:
     """Await `work` with its own context variables, without the cost of an asyncio task."""
     step: Callable[[Any], Any] = work.send
     argument = None
@@ -49,7 +48,7 @@ def in_context(context: Context, work: Work[T]) -> Generator[Any, Any, T]:
 
 
 @types.coroutine
-def hand_over() -> Generator[Any, Any, None]:
+def hand_over() -> Generator[Any, Any]:
     """Give control to whoever is calling `until_hand_over`, so that it can deliver stream chunks."""
     yield _HAND_OVER
 
@@ -111,7 +110,7 @@ pool = Pool()
 os.register_at_fork(after_in_child=pool.reset)
 
 
-async def in_thread(function: Callable[..., T], *args: Any) -> T:
+async def in_thread[T](function: Callable[..., T], *args: Any) -> T:
     """Call a blocking function from async code. If cancelled, this stops waiting; the call itself runs on."""
     loop, context = asyncio.get_running_loop(), copy_context()
     outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()

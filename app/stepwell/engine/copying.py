@@ -38,6 +38,8 @@ def _copy(value: Any, seen: Seen) -> Any:
             twin.extend([item if type(item) in _ATOMS else _copy(item, seen) for item in value])
     elif kind is tuple:
         twin = tuple([item if type(item) in _ATOMS else _copy(item, seen) for item in value])
+    elif kind is frozendict:
+        twin = frozendict({key: _copy(item, seen) for key, item in value.items()})
     elif isinstance(value, (set, bytearray)):
         twin = seen[id(value)] = value.copy()
     elif dataclasses.is_dataclass(kind):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepwell.constants import CONF, INTERRUPT
 from stepwell.engine.agenda import HANDLER, Task, derived_id
@@ -11,26 +11,24 @@ from stepwell.engine.state import View, Write
 from stepwell.engine.writes import as_result, as_update
 from stepwell.errors import GraphBubbleUp, GraphInterrupt
 from stepwell.types import Interrupt
-
-if TYPE_CHECKING:
-    from stepwell.engine.run import Run
-    from stepwell.engine.stream import Stream
+lazy from stepwell.engine.run import Run
+lazy from stepwell.engine.stream import Stream
 
 CACHED = {"__metadata__": {"cached": True}}
 _MODE_OF = {"checkpoint": "checkpoints", "task": "tasks", "task_result": "tasks"}
 
 
-def _view(run: "Run", stream: "Stream") -> View:
+def _view(run: Run, stream: Stream) -> View:
     """A subgraph shows its callers only its output keys."""
     return stream.view or run.program.shown if stream.ns == run.path else run.output_view
 
 
-def _is_as_stored(run: "Run") -> bool:
+def _is_as_stored(run: Run) -> bool:
     return not run.agenda.amendments and not run.program.layout.untracked
 
 
 def values(
-    run: "Run", written: Any = None, interrupts: tuple[Interrupt, ...] = (), state: dict[str, Any] | None = None
+    run: Run, written: Any = None, interrupts: tuple[Interrupt, ...] = (), state: dict[str, Any] | None = None
 ) -> None:
     """Show the state, or `state` in its place. Given the `written` keys, only to streams that see one of them."""
     exact = state is None and not interrupts and _is_as_stored(run)
@@ -45,7 +43,7 @@ def values(
             stream.listener.values(run.path, view.typed(picked) if stream.typed else picked, interrupts, checkpoint_id)
 
 
-def update(run: "Run", name: str, writes: Sequence[Write], cached: bool) -> None:
+def update(run: Run, name: str, writes: Sequence[Write], cached: bool) -> None:
     for stream in run.streams:
         if "updates" in stream.modes:
             view = _view(run, stream)
@@ -54,7 +52,7 @@ def update(run: "Run", name: str, writes: Sequence[Write], cached: bool) -> None
             stream.listener.chunk("updates", run.path, chunk | CACHED if cached else chunk)
 
 
-def _report(run: "Run", kind: str, step: int, payload: dict[str, Any]) -> None:
+def _report(run: Run, kind: str, step: int, payload: dict[str, Any]) -> None:
     for stream in () if run.root.closed else run.streams:
         shown = payload
         if stream.typed and kind == "checkpoint":
@@ -66,7 +64,7 @@ def _report(run: "Run", kind: str, step: int, payload: dict[str, Any]) -> None:
             stream.listener.chunk("debug", run.path, entry)
 
 
-def started(run: "Run", id: str, name: str, value: Any, triggers: tuple[str, ...], own: Any = None) -> None:
+def started(run: Run, id: str, name: str, value: Any, triggers: tuple[str, ...], own: Any = None) -> None:
     payload = {"id": id, "name": name, "input": value, "triggers": triggers}
     metadata = {
         key: item
@@ -78,7 +76,7 @@ def started(run: "Run", id: str, name: str, value: Any, triggers: tuple[str, ...
     _report(run, "task", run.step, payload | {"metadata": metadata} if metadata else payload)
 
 
-def ended(run: "Run", id: str, name: str, result: Any, error: BaseException | None = None) -> None:
+def ended(run: Run, id: str, name: str, result: Any, error: BaseException | None = None) -> None:
     asked = error.interrupts if isinstance(error, GraphInterrupt) else ()
     failure = None if isinstance(error, GraphBubbleUp) else error
     payload = {"id": id, "name": name, "error": failure, "result": result, "interrupts": [_question(i) for i in asked]}
@@ -89,7 +87,7 @@ def _question(asked: Interrupt) -> dict[str, Any]:
     return {"value": asked.value, "id": asked.id, "response_schema": asked.response_schema}
 
 
-def tasks_started(run: "Run", tasks: Sequence[Task]) -> None:
+def tasks_started(run: Run, tasks: Sequence[Task]) -> None:
     for task in tasks:
         if task.node.action:
             try:
@@ -105,7 +103,7 @@ def handler_started(scope: Scope, value: Any, error: Exception) -> None:
         started(scope.run, scope.id, scope.node.name, value, ("__pregel_push",))
 
 
-def task_finished(run: "Run", task: Task, *, replayed: bool = False, cached: bool = False) -> None:
+def task_finished(run: Run, task: Task, *, replayed: bool = False, cached: bool = False) -> None:
     handler = task.node.handler if task.handled else None
     name = (handler or task.node).name
     if "updates" in run.modes:
@@ -115,7 +113,7 @@ def task_finished(run: "Run", task: Task, *, replayed: bool = False, cached: boo
         ended(run, derived_id(f"{task.id}/{HANDLER}") if handler else task.id, name, as_result(writes, None))
 
 
-def task_stopped(run: "Run", task: Task) -> None:
+def task_stopped(run: Run, task: Task) -> None:
     if isinstance(task.stopped, GraphInterrupt):
         run.emit("updates", {INTERRUPT: task.stopped.interrupts})
         if task.stopped.interrupts:
@@ -124,7 +122,7 @@ def task_stopped(run: "Run", task: Task) -> None:
         ended(run, task.id, task.node.name, {}, task.stopped)
 
 
-def checkpoint(run: "Run") -> None:
+def checkpoint(run: Run) -> None:
     recorder = run.recorder
     if recorder is None or recorder.id is None or not ("checkpoints" in run.modes or "debug" in run.modes):
         return
@@ -142,7 +140,7 @@ def checkpoint(run: "Run") -> None:
     _report(run, "checkpoint", recorder.metadata["step"], payload)
 
 
-def _planned(run: "Run", task: Task) -> dict[str, Any]:
+def _planned(run: Run, task: Task) -> dict[str, Any]:
     ns = run.graph.subgraph_ns(task, run.ns)
     state = None if ns is None else {CONF: {"thread_id": run.settings.thread_id, "checkpoint_ns": ns}}
     entry: dict[str, Any] = {"id": task.id, "name": task.node.name, "state": state}

@@ -1,9 +1,10 @@
 """Runs one task: the node's body, then its routers."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import Runnable
 
@@ -26,9 +27,7 @@ from stepwell.errors import (
     is_invalid_resume,
 )
 from stepwell.types import Interrupt, Send, TimeoutPolicy
-
-if TYPE_CHECKING:
-    from stepwell.engine.run import Run
+lazy from stepwell.engine.run import Run
 
 Outcome = tuple[list[Write], Any, Any]
 """A task's writes, its `goto` targets and its routers' targets."""
@@ -36,7 +35,7 @@ Outcome = tuple[list[Write], Any, Any]
 _NO_ID = Interrupt(None).id
 
 
-async def perform(run: "Run", task: Task, blocking: bool) -> bool:
+async def perform(run: Run, task: Task, blocking: bool) -> bool:
     """Record the outcome on the task, and say whether its siblings should carry on. Needs a context of its own."""
     node = task.node
     scope = Scope(run, task, node, blocking)
@@ -126,7 +125,7 @@ async def route(scope: Scope, writes: Any, result: Any) -> list[Target]:
     targets: list[Target] = []
     for router in node.routers:
         state = router.view.read(values, run)
-        if router.sees_result and isinstance(result, dict) and type(state) is dict:
+        if router.sees_result and isinstance(result, Mapping) and type(state) is dict:
             for key in result:
                 if key not in state:
                     state = state | {key: result[key]}
@@ -154,7 +153,7 @@ async def _traced_choice(scope: Scope, router: Router, state: Any) -> Any:
         scope.forget_config()
 
 
-def _targets(run: "Run", router: Router, choice: Any, source: str) -> list[Target]:
+def _targets(run: Run, router: Router, choice: Any, source: str) -> list[Target]:
     chooser = f"The router {name_of(router.action.target)} of {source!r}"
     labels = targets_of(choice)
     if router.ends is not None:

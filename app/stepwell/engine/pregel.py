@@ -4,10 +4,9 @@ import asyncio
 import copy
 import functools
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, overload
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from typing_extensions import TypedDict, TypeVar
 
 from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.engine.concurrency import Signal, finish, until_hand_over
@@ -21,20 +20,15 @@ from stepwell.engine.stream import Buffer, Modes, Stream, mode_set, with_interru
 from stepwell.engine.threads import ThreadAccess
 from stepwell.runtime import RunControl
 from stepwell.types import All, Checkpointer, Command, Durability, GraphOutput, StreamMode, StreamPart
-from stepwell.typing import ContextT, InputT, OutputT, StateT
+lazy from stepwell.cache.base import BaseCache
+lazy from stepwell.store.base import BaseStore
 
-if TYPE_CHECKING:
-    from stepwell.cache.base import BaseCache
-    from stepwell.store.base import BaseStore
-
-T = TypeVar("T")
-
-AnyGraph: TypeAlias = "Pregel[Any, Any, Any, Any]"
-Input: TypeAlias = T | Mapping[str, Any] | Command[Any] | None
-Breakpoints: TypeAlias = All | Sequence[str] | None
+type AnyGraph = Pregel[Any, Any, Any, Any]
+type Input[T] = T | Mapping[str, Any] | Command[Any] | None
+type Breakpoints = All | Sequence[str] | None
 
 
-class Options(TypedDict, Generic[ContextT], total=False):
+class Options[ContextT = None](TypedDict, total=False):
     """The keyword arguments of `invoke` and `stream`."""
 
     context: ContextT | Mapping[str, Any] | None
@@ -52,7 +46,7 @@ class Options(TypedDict, Generic[ContextT], total=False):
 _OPTIONS = frozenset(Options.__annotations__)
 
 
-def _keeping_limit(method: Callable[..., T]) -> Callable[..., T]:
+def _keeping_limit[T](method: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(method)
     def call(self: Any, *args: Any, config: Any = None, **kwargs: Any) -> T:
         return method(self, *args[:1], config=keeping_limit(args[1] if len(args) > 1 else config), **kwargs)
@@ -60,7 +54,7 @@ def _keeping_limit(method: Callable[..., T]) -> Callable[..., T]:
     return call
 
 
-class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT, OutputT]):
+class Pregel[StateT = Any, ContextT = None, InputT = StateT, OutputT = StateT](ThreadAccess, Runnable[Any, Any]):
     """What `StateGraph.compile` and `@entrypoint` make."""
 
     stream_mode: StreamMode = "updates"
@@ -73,8 +67,8 @@ class Pregel(ThreadAccess, Runnable[Any, Any], Generic[StateT, ContextT, InputT,
         program: Program,
         *,
         checkpointer: Checkpointer = None,
-        store: "BaseStore | None" = None,
-        cache: "BaseCache | None" = None,
+        store: BaseStore | None = None,
+        cache: BaseCache | None = None,
         interrupt_before: Breakpoints = None,
         interrupt_after: Breakpoints = None,
         debug: bool = False,

@@ -52,7 +52,7 @@ class Node:
     timeout: TimeoutPolicy | None = None
     cache: CachePolicy | None = None
     trace: TracePolicy | None = None
-    handler: "Node | None" = None
+    handler: Node | None = None
     own_writes: Mapping[str, bool] | None = None
     """For a subgraph, this graph's reducer keys that it returns, and whether it has the same reducer for each."""
     plain: bool = field(init=False)
@@ -60,7 +60,7 @@ class Node:
     sync: bool = field(init=False)
     """Whether it is plain, and has no async code in it or in its routers."""
 
-    def seal(self) -> "Node":
+    def seal(self) -> Node:
         self.plain = not (self.retry or self.timeout or self.cache or self.handler)
         actions = [router.action for router in self.routers]
         if self.action:

@@ -1,6 +1,6 @@
 """Reads a thread's checkpoints, and shows them as snapshots."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 
@@ -14,10 +14,8 @@ from stepwell.engine.state import State
 from stepwell.engine.writes import as_result
 from stepwell.errors import UnknownCheckpointError
 from stepwell.types import PregelTask, StateSnapshot
-
-if TYPE_CHECKING:
-    from stepwell.engine.pregel import AnyGraph
-    from stepwell.engine.run import Run
+lazy from stepwell.engine.pregel import AnyGraph
+lazy from stepwell.engine.run import Run
 
 
 class Reader(NamedTuple):
@@ -26,7 +24,7 @@ class Reader(NamedTuple):
     blocking: bool
 
     @classmethod
-    def of(cls, run: "Run") -> "Reader":
+    def of(cls, run: Run) -> Reader:
         assert run.settings.saver is not None and run.settings.thread_id is not None
         return cls(run.settings.saver, run.settings.thread_id, run.blocking)
 
@@ -51,7 +49,7 @@ class Reader(NamedTuple):
         return [saved async for saved in self.saver.alist(config, before=bound, limit=limit)]
 
     async def snapshot(
-        self, graph: "AnyGraph", ns: str, checkpoint_id: Any, subgraphs: bool, answered: Any = None
+        self, graph: AnyGraph, ns: str, checkpoint_id: Any, subgraphs: bool, answered: Any = None
     ) -> StateSnapshot:
         saved = await self.get(ns, checkpoint_id and str(checkpoint_id))
         if saved is None:
@@ -75,11 +73,11 @@ def require_loadable(saved: CheckpointTuple) -> None:
         raise UnloadableClassError(tuple(names))
 
 
-def snapshot_of(graph: "AnyGraph", saved: CheckpointTuple, pending: bool) -> StateSnapshot:
+def snapshot_of(graph: AnyGraph, saved: CheckpointTuple, pending: bool) -> StateSnapshot:
     return _snapshot(graph, saved, pending, {})[0]
 
 
-def _snapshot(graph: "AnyGraph", saved: CheckpointTuple, pending: bool, answered: Any) -> tuple[StateSnapshot, Agenda]:
+def _snapshot(graph: AnyGraph, saved: CheckpointTuple, pending: bool, answered: Any) -> tuple[StateSnapshot, Agenda]:
     program, checkpoint = graph.program, saved.checkpoint
     state, agenda = State(program.layout, checkpoint["channel_values"]), Agenda(program)
     agenda.load(checkpoint)
@@ -120,7 +118,7 @@ def _with_pending(state: State, agenda: Agenda) -> dict[str, Any]:
 
 
 def _task(
-    graph: "AnyGraph", task: Task, where: RunnableConfig, pending: bool, answered: Any, failure: Any, over: bool
+    graph: AnyGraph, task: Task, where: RunnableConfig, pending: bool, answered: Any, failure: Any, over: bool
 ) -> PregelTask:
     """A step that is `over` lists the questions that were asked in it. Any other lists only those still open."""
     finished = task.done or (task.saved and (task.node.name != START or not pending))

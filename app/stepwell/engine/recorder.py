@@ -79,7 +79,7 @@ class Recorder:
         ns: str,
         start: CheckpointTuple | None,
         parents: Mapping[str, str],
-        enclosing: "Recorder | None" = None,
+        enclosing: Recorder | None = None,
     ) -> None:
         assert settings.saver is not None
         self.id: str | None = start.checkpoint["id"] if start else None

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Sequence
 from contextvars import copy_context
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepwell.checkpoint.ids import new_checkpoint_id
 from stepwell.constants import INTERRUPT, START
@@ -23,9 +23,7 @@ from stepwell.engine.tokens import TokenTap
 from stepwell.engine.tracing import Span
 from stepwell.errors import GraphDrained, GraphInterrupt, GraphRecursionError, InvalidUpdateError
 from stepwell.types import Interrupt
-
-if TYPE_CHECKING:
-    from stepwell.engine.pregel import AnyGraph
+lazy from stepwell.engine.pregel import AnyGraph
 
 _TURN_SECONDS = 0.002
 """How long a run whose nodes never suspend may keep the event loop to itself."""
@@ -61,7 +59,7 @@ class Run:
     travel: Travel | None = None
     turn_began = 0.0
 
-    def __init__(self, graph: "AnyGraph", settings: Settings, parent: Scope | None, blocking: bool) -> None:
+    def __init__(self, graph: AnyGraph, settings: Settings, parent: Scope | None, blocking: bool) -> None:
         self.graph, self.program = graph, graph.program
         self.settings: Settings = settings
         self.parent, self.blocking = parent, blocking
@@ -82,7 +80,7 @@ class Run:
                     self.subscribe(stream)
 
     @property
-    def root(self) -> "Run":
+    def root(self) -> Run:
         return self._root or self  # Not stored, as a cycle would keep the state alive until the next collection.
 
     def subscribe(self, stream: Stream) -> None:
@@ -220,7 +218,7 @@ class Run:
             raise InvalidUpdateError(f"A step has {len(tasks)} tasks, and the most allowed is {host.max_tasks}.")
         return False
 
-    async def call_subgraph(self, graph: "AnyGraph", value: Any, scope: Scope) -> tuple[Any, list[Write] | None]:
+    async def call_subgraph(self, graph: AnyGraph, value: Any, scope: Scope) -> tuple[Any, list[Write] | None]:
         """Run a graph that is a node. Gives its output and, if they differ from that, its writes to this graph."""
         settings = self.settings
         if graph.has_settings or settings.traced or scope.node.metadata or scope.watch:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, cast
 
 from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
 from pydantic import TypeAdapter
@@ -20,12 +20,8 @@ from stepwell.engine.tracing import Observer, Span, child_callbacks
 from stepwell.errors import GraphBubbleUp, GraphInterrupt, NodeError, mark_invalid_resume
 from stepwell.runtime import ExecutionInfo, Runtime
 from stepwell.types import Interrupt
-
-if TYPE_CHECKING:
-    from stepwell.engine.calls import Calls
-    from stepwell.engine.run import Run
-
-T = TypeVar("T")
+lazy from stepwell.engine.calls import Calls
+lazy from stepwell.engine.run import Run
 
 PREVIOUS = "__previous__"
 """The state key in which an entrypoint keeps its last result."""
@@ -53,15 +49,15 @@ class Scope(TaskScope):
     beat: Callable[[], None] | None = None
     pushed: Sequence[Write] = ()
     """Writes made from inside the node, beside what it returns."""
-    calls: "Calls | None" = None
+    calls: Calls | None = None
     """The `@task` calls that it has started."""
     _asked = _forks = _subgraphs = 0
     _reserved = ""
     _config: RunnableConfig | None = None
     _runtime: Runtime[Any] | None = None
-    _trunk: "Scope | None" = None
+    _trunk: Scope | None = None
 
-    def __init__(self, run: "Run", task: Task, node: Node, blocking: bool) -> None:
+    def __init__(self, run: Run, task: Task, node: Node, blocking: bool) -> None:
         self.run = run
         self.task = task
         self.node = node
@@ -71,14 +67,14 @@ class Scope(TaskScope):
         """Become the current scope of this context."""
         _set_config(LazyConfig(self))
 
-    def again(self, attempt: int) -> "Scope":
+    def again(self, attempt: int) -> Scope:
         scope = Scope(self.run, self.task, self.node, self.blocking)
         scope.branch, scope.failure, scope.attempt = self.branch, self.failure, attempt
         scope.started_at, scope.span, scope._trunk = self.started_at, self.span, self._trunk
         scope.retried = self.retried or attempt > 1
         return scope
 
-    def forks(self, keys: Sequence[str], node: Node | None = None) -> list["Scope"]:
+    def forks(self, keys: Sequence[str], node: Node | None = None) -> list[Scope]:
         """Scopes for branches that start together. The nth call gives the same ones each time the task runs."""
         self._forks += 1
         scopes = [self.again(self.attempt) for _ in keys]
@@ -203,7 +199,7 @@ class Scope(TaskScope):
     def write(self, chunk: Any) -> None:
         self.emit("custom", chunk)
 
-    def ask(self, value: Any, check: Callable[[Any], T], response_schema: Any) -> T:
+    def ask[T](self, value: Any, check: Callable[[Any], T], response_schema: Any) -> T:
         question = digest(f"{self.task.id}/{self.branch}/{self._asked}")
         self._asked += 1
         holder, spare = self.root_task, self.run.root.spare_answer
@@ -242,7 +238,7 @@ def running() -> Scope:
     return cast("Scope", current_scope())
 
 
-def ask(value: Any, *, check: Callable[[Any], T], response_schema: Any = None) -> T:
+def ask[T](value: Any, *, check: Callable[[Any], T], response_schema: Any = None) -> T:
     """`interrupt`, returning `check(answer)`. If `check` raises, the question stays open."""
     return running().ask(value, check, response_schema)
 
@@ -279,7 +275,7 @@ def combined(errors: Sequence[BaseException]) -> BaseException:
     return GraphInterrupt(tuple(questions.values()))
 
 
-def run_branches(calls: Mapping[str, Callable[[], T]]) -> dict[str, T]:
+def run_branches[T](calls: Mapping[str, Callable[[], T]]) -> dict[str, T]:
     """Make the calls concurrently, inside the current task if there is one.
 
     Each key has its own interrupt ids and subgraph namespaces. If the task pauses or fails, the results so far are

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from langchain_core.runnables.config import (
     CONFIG_KEYS,
@@ -18,11 +18,9 @@ from stepwell.engine.host import Host
 from stepwell.engine.tracing import is_traced
 from stepwell.runtime import RunControl
 from stepwell.types import Durability
-
-if TYPE_CHECKING:
-    from stepwell.checkpoint.base import BaseCheckpointSaver
-    from stepwell.engine.pregel import AnyGraph
-    from stepwell.engine.scope import Scope
+lazy from stepwell.checkpoint.base import BaseCheckpointSaver
+lazy from stepwell.engine.pregel import AnyGraph
+lazy from stepwell.engine.scope import Scope
 
 Config = Mapping[str, Any]
 
@@ -86,10 +84,10 @@ class Settings:
 
     def __init__(
         self,
-        graph: "AnyGraph",
+        graph: AnyGraph,
         config: dict[str, Any],
         limit: Limit,
-        outer: "Settings | None",
+        outer: Settings | None,
         context: Any = None,
         durability: Durability | None = None,
         control: RunControl | None = None,
@@ -139,8 +137,8 @@ class Settings:
 
 
 def resolve(
-    graph: "AnyGraph", given: Config | None, host: Host | None = None
-) -> tuple[dict[str, Any], Limit, "Scope | None"]:
+    graph: AnyGraph, given: Config | None, host: Host | None = None
+) -> tuple[dict[str, Any], Limit, Scope | None]:
     """The config of a call, its step limit, and the task that it is a subgraph of, if any."""
     given = given or _NO_CONFIG
     ambient: Config = _NO_CONFIG if host else var_child_runnable_config.get() or _NO_CONFIG
@@ -158,7 +156,7 @@ def resolve(
     return config, _limit(graph, given if "recursion_limit" in given else ambient, parent, host), parent
 
 
-def _has_own_thread(graph: "AnyGraph", given: Config, parent: "Scope") -> bool:
+def _has_own_thread(graph: AnyGraph, given: Config, parent: Scope) -> bool:
     """Whether a graph that is called inside a node was pointed at a thread in its own checkpointer."""
     if isinstance(graph.checkpointer, bool | None):
         return False
@@ -185,7 +183,7 @@ def keeping_limit(config: Any) -> Any:
     return {**config, "recursion_limit": _Asked(DEFAULT_RECURSION_LIMIT)}
 
 
-def _limit(graph: "AnyGraph", config: Config, parent: "Scope | None", host: Host | None) -> Limit:
+def _limit(graph: AnyGraph, config: Config, parent: Scope | None, host: Host | None) -> Limit:
     asked = config.get("recursion_limit")
     inherited = parent.run.settings.limit if parent is not None else None
     filled_in = not host and _has_filled_in_limit(config)
@@ -217,7 +215,7 @@ def _default_limit() -> Limit:
 _DEFAULT_LIMIT = _default_limit()
 
 
-def _saver(graph: "AnyGraph", outer: Settings | None) -> "BaseCheckpointSaver | None":
+def _saver(graph: AnyGraph, outer: Settings | None) -> BaseCheckpointSaver | None:
     if graph.checkpointer is False:
         return None
     if outer:
@@ -227,8 +225,8 @@ def _saver(graph: "AnyGraph", outer: Settings | None) -> "BaseCheckpointSaver | 
     return graph.checkpointer
 
 
-def _context(graph: "AnyGraph", context: Any) -> Any:
-    schema = graph.program.context_schema
-    if isinstance(context, dict) and schema and (dataclasses.is_dataclass(schema) or hasattr(schema, "model_fields")):
+def _context(graph: AnyGraph, context: Any) -> Any:
+    schema: Any = graph.program.context_schema
+    if isinstance(context, Mapping) and (dataclasses.is_dataclass(schema) or hasattr(schema, "model_fields")):
         return schema(**context)
     return context

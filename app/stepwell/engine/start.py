@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepwell.checkpoint.base import CheckpointTuple
 from stepwell.constants import CONF, END, INTERRUPT, MISSING, START
@@ -16,9 +16,7 @@ from stepwell.engine.state import State
 from stepwell.engine.writes import command_writes, input_writes, targets_of
 from stepwell.errors import AmbiguousResumeError, EmptyInputError, UnknownInterruptError
 from stepwell.types import Command, Interrupt
-
-if TYPE_CHECKING:
-    from stepwell.engine.run import Run
+lazy from stepwell.engine.run import Run
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 
@@ -47,12 +45,12 @@ class Travel:
 
 def is_answer_map(resume: Any) -> bool:
     """Whether a `Command.resume` answers by id, which it does if all of its keys look like ids."""
-    if not isinstance(resume, dict) or not resume:
+    if not isinstance(resume, Mapping) or not resume:
         return False
     return all(isinstance(key, str) and _INTERRUPT_ID.fullmatch(key) for key in resume)
 
 
-async def begin(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -> None:
+async def begin(run: Run, value: Any, own_writes: Mapping[str, bool] | None) -> None:
     """Set up the run's state, agenda and recorder, and record what the input does."""
     saved, past, host = None, False, run.settings.host
     if run.settings.saver is not None:
@@ -78,7 +76,7 @@ async def begin(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -
     run.stop = run.step + at_start + run.settings.limit.steps - used - 1
 
 
-def restore(run: "Run", saved: CheckpointTuple | None, past: bool) -> None:
+def restore(run: Run, saved: CheckpointTuple | None, past: bool) -> None:
     """Put the run at a checkpoint. What Commands wrote after it counts only if it is not in the `past`."""
     settings, parent, layout = run.settings, run.parent, run.program.layout
     run.state = State(layout, saved.checkpoint["channel_values"] if saved else None)
@@ -95,7 +93,7 @@ def restore(run: "Run", saved: CheckpointTuple | None, past: bool) -> None:
         run.recorder = Recorder(settings, layout, run.ns, saved, parents, parent.run.recorder if parent else None)
 
 
-async def _find_root(run: "Run") -> tuple[CheckpointTuple | None, bool]:
+async def _find_root(run: Run) -> tuple[CheckpointTuple | None, bool]:
     reader, configurable = Reader.of(run), run.settings.config[CONF]
     wanted, ns = configurable.get("checkpoint_id"), configurable.get("checkpoint_ns") or ""
     saved, past = await reader.locate(ns if wanted else "", wanted)
@@ -117,13 +115,13 @@ def _asked_at(saved: CheckpointTuple) -> list[Interrupt]:
     return [asked for _, key, value in saved.pending_writes or () if key == INTERRUPT for asked in value or ()]
 
 
-def _tasks_of(run: "Run", saved: CheckpointTuple) -> list[Task]:
+def _tasks_of(run: Run, saved: CheckpointTuple) -> list[Task]:
     agenda = Agenda(run.program)
     agenda.load(saved.checkpoint)
     return agenda.tasks
 
 
-async def _find_nested(run: "Run") -> tuple[CheckpointTuple | None, bool]:
+async def _find_nested(run: Run) -> tuple[CheckpointTuple | None, bool]:
     parent, travel, lasting = run.parent, run.root.travel, run.graph.checkpointer is True
     assert parent is not None
     if not lasting and (parent.starts_afresh or not (parent.task.resumed or parent.retried)):
@@ -149,14 +147,14 @@ async def _find_nested(run: "Run") -> tuple[CheckpointTuple | None, bool]:
     return (None if latest and not lasting and _is_stale(run, latest, False) else latest), False
 
 
-def _is_stale(run: "Run", saved: CheckpointTuple, past: bool) -> bool:
+def _is_stale(run: Run, saved: CheckpointTuple, past: bool) -> bool:
     """Whether a subgraph's checkpoint was made for its task in a failed attempt, or on a branch since left."""
     assert run.parent is not None
     since = run.parent.run.agenda.since
     return run.parent.starts_afresh or (not past and since is not None and saved.checkpoint["id"] < since)
 
 
-def _start_over(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -> None:
+def _start_over(run: Run, value: Any, own_writes: Mapping[str, bool] | None) -> None:
     agenda, recorder = run.agenda, run.recorder
     if value is None and run.parent is not None and run.program.input.root is None:
         raise EmptyInputError("A subgraph was given no input, and has no saved run to continue.")
@@ -176,7 +174,7 @@ def _start_over(run: "Run", value: Any, own_writes: Mapping[str, bool] | None) -
     run.step += 1
 
 
-def _give_input(run: "Run", task: Task, value: Any) -> None:
+def _give_input(run: Run, task: Task, value: Any) -> None:
     """A subgraph's input is not saved, because its parent would give it again."""
     is_root = run.parent is None
     run_id = run.settings.config[CONF].get("run_id") if is_root else None
@@ -188,7 +186,7 @@ def _give_input(run: "Run", task: Task, value: Any) -> None:
     task.saved = not is_root
 
 
-def _continue(run: "Run", saved: CheckpointTuple | None, past: bool, command: Command[Any] | None) -> None:
+def _continue(run: Run, saved: CheckpointTuple | None, past: bool, command: Command[Any] | None) -> None:
     agenda, travel = run.agenda, run.root.travel
     resume = command.resume if command else MISSING
     if saved is None and resume is not MISSING and run.recorder is None:
@@ -215,7 +213,7 @@ def _continue(run: "Run", saved: CheckpointTuple | None, past: bool, command: Co
                 events.task_finished(run, task, replayed=True)
 
 
-def _turn_back(run: "Run", travel: Travel, resume: Any) -> None:
+def _turn_back(run: Run, travel: Travel, resume: Any) -> None:
     """Forget what happened after a checkpoint in the past.
 
     To go back into a task, to an old question or a subgraph's checkpoint, the step keeps its ids and its finished
@@ -244,10 +242,10 @@ def _turn_back(run: "Run", travel: Travel, resume: Any) -> None:
         agenda.renew()
 
 
-def _bind_answers(run: "Run", resume: Any) -> list[Task]:
+def _bind_answers(run: Run, resume: Any) -> list[Task]:
     """Give each answer to the task that is waiting for it, and return those tasks."""
     waiting = {asked.id: task for task in run.agenda.tasks for asked in task.open_questions()}
-    if is_answer_map(resume) or (isinstance(resume, dict) and not waiting.keys().isdisjoint(resume)):
+    if is_answer_map(resume) or (isinstance(resume, Mapping) and not waiting.keys().isdisjoint(resume)):
         if unknown := [key for key in resume if key not in waiting]:
             raise UnknownInterruptError(
                 f"Interrupt {unknown[0]!r} is not open; it may have been answered. Open: {list(waiting)}.",
@@ -270,7 +268,7 @@ def _bind_answers(run: "Run", resume: Any) -> list[Task]:
     return list(dict.fromkeys(waiting[key] for key in answers))
 
 
-def _amend(run: "Run", command: Command[Any], ends: bool) -> bool:
+def _amend(run: Run, command: Command[Any], ends: bool) -> bool:
     """Apply a Command's update and `goto`, and say whether it had either."""
     agenda, state = run.agenda, run.state
     targets = run.program.check_targets(targets_of(command.goto), "The input Command")
@@ -286,7 +284,7 @@ def _amend(run: "Run", command: Command[Any], ends: bool) -> bool:
     return bool(writes or targets or ends)
 
 
-def _record(run: "Run", source: str | None, answered: list[Task], amended: bool) -> None:
+def _record(run: Run, source: str | None, answered: list[Task], amended: bool) -> None:
     recorder, agenda = run.recorder, run.agenda
     assert recorder is not None
     if source:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from stepwell.constants import START
 from stepwell.engine import events
@@ -15,12 +14,10 @@ from stepwell.engine.scope import combined
 from stepwell.engine.stream import Buffer
 from stepwell.errors import GraphInterrupt, ParentCommand
 from stepwell.types import Command
-
-if TYPE_CHECKING:
-    from stepwell.engine.run import Run
+lazy from stepwell.engine.run import Run
 
 
-async def run_together(run: "Run", tasks: Sequence[Task], buffer: Buffer | None) -> None:
+async def run_together(run: Run, tasks: Sequence[Task], buffer: Buffer | None) -> None:
     """Run the tasks, meanwhile saving those that finish early and handing chunks to the stream's consumer."""
     recorder, timeout, unsaved = run.recorder, run.graph.step_timeout or None, list[Task]()
     # With no consumer to serve, the calling thread takes tasks too, so each lane saves its own.
@@ -55,7 +52,7 @@ async def run_together(run: "Run", tasks: Sequence[Task], buffer: Buffer | None)
     await batch.run(None if unattended else attend, timeout)
 
 
-def complete(run: "Run") -> None:
+def complete(run: Run) -> None:
     """Every task has finished: apply their writes, plan the next step and save a checkpoint."""
     state, agenda, finished = run.state, run.agenda, run.agenda.tasks
     first = finished[0]
@@ -88,7 +85,7 @@ def complete(run: "Run") -> None:
         events.checkpoint(run)
 
 
-def stop(run: "Run", tasks: Sequence[Task]) -> None:
+def stop(run: Run, tasks: Sequence[Task]) -> None:
     """Some tasks did not finish: pause the run if they all paused, and otherwise raise."""
     keep(run, tasks)
     error = combined([task.stopped for task in tasks if task.stopped is not None])
@@ -108,7 +105,7 @@ def stop(run: "Run", tasks: Sequence[Task]) -> None:
         events.values(run, dict(writes), state=run.shown)
 
 
-def keep(run: "Run", tasks: Sequence[Task]) -> None:
+def keep(run: Run, tasks: Sequence[Task]) -> None:
     """Save what there is of a step that will not complete."""
     recorder, refusals = run.recorder, []
     if recorder is None or run.root.closed:

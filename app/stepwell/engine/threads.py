@@ -1,7 +1,7 @@
 """The half of a compiled graph that looks at threads and subgraphs without running anything."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 
@@ -20,16 +20,14 @@ from stepwell.engine.run import Run, lasting_ns
 from stepwell.engine.settings import Settings, merge, resolve
 from stepwell.engine.state import State
 from stepwell.types import Checkpointer, StateSnapshot, StateUpdate
-
-if TYPE_CHECKING:
-    from stepwell.cache.base import BaseCache
-    from stepwell.engine.pregel import AnyGraph
-    from stepwell.store.base import BaseStore
+lazy from stepwell.cache.base import BaseCache
+lazy from stepwell.engine.pregel import AnyGraph
+lazy from stepwell.store.base import BaseStore
 
 
 class ThreadAccess:
     def __init__(
-        self, program: Program, checkpointer: Checkpointer, store: "BaseStore | None", cache: "BaseCache | None"
+        self, program: Program, checkpointer: Checkpointer, store: BaseStore | None, cache: BaseCache | None
     ) -> None:
         self.program = program
         self.checkpointer, self.store, self.cache = checkpointer, store, cache
@@ -37,7 +35,7 @@ class ThreadAccess:
         """What `with_config` has bound."""
         self._subgraphs: dict[str, AnyGraph | None] = {}
 
-    def subgraph_of(self, name: str) -> "AnyGraph | None":
+    def subgraph_of(self, name: str) -> AnyGraph | None:
         """The graph that a node is, or visibly calls."""
         if name not in self._subgraphs:
             action = self.program.node(name).action
@@ -53,7 +51,7 @@ class ThreadAccess:
         own = f"{ns}|{task.node.name}:{task.id}".removeprefix("|")
         return lasting_ns(own) if inner.checkpointer is True else own
 
-    def get_subgraphs(self, *, namespace: str | None = None, recurse: bool = False) -> Iterator[tuple[str, "AnyGraph"]]:
+    def get_subgraphs(self, *, namespace: str | None = None, recurse: bool = False) -> Iterator[tuple[str, AnyGraph]]:
         for name in self.program.nodes:
             inner = self.subgraph_of(name)
             if inner is None or (namespace is not None and namespace.partition("|")[0] != name):
@@ -66,11 +64,11 @@ class ThreadAccess:
 
     async def aget_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
-    ) -> AsyncIterator[tuple[str, "AnyGraph"]]:
+    ) -> AsyncIterator[tuple[str, AnyGraph]]:
         for found in self.get_subgraphs(namespace=namespace, recurse=recurse):
             yield found
 
-    def graph_at(self, ns: str) -> "AnyGraph":
+    def graph_at(self, ns: str) -> AnyGraph:
         """The graph whose checkpoints are kept in a namespace."""
         graph = cast("AnyGraph", self)
         for name in (part.partition(":")[0] for part in ns.split("|") if part and not part.isdigit()):
@@ -80,7 +78,7 @@ class ThreadAccess:
             graph = inner
         return graph
 
-    def _open(self, config: RunnableConfig, blocking: bool) -> tuple[Reader, "AnyGraph", str, Any]:
+    def _open(self, config: RunnableConfig, blocking: bool) -> tuple[Reader, AnyGraph, str, Any]:
         """A reader for the thread that a config names, and the graph, namespace and checkpoint id in it."""
         if not isinstance(self.checkpointer, BaseCheckpointSaver):
             raise ValueError("No checkpointer set. Compile the graph with one to read or edit its threads.")
@@ -167,7 +165,7 @@ class ThreadAccess:
     ) -> RunnableConfig:
         return await self._edit(config, supersteps, False)
 
-    def _cached(self, nodes: Sequence[str] | None) -> tuple["BaseCache", list[tuple[str, ...]]]:
+    def _cached(self, nodes: Sequence[str] | None) -> tuple[BaseCache, list[tuple[str, ...]]]:
         if self.cache is None:
             raise ValueError("No cache set. Compile the graph with one.")
         return self.cache, [cache_namespace(self.program.node(name)) for name in nodes or self.program.nodes]
@@ -181,7 +179,7 @@ class ThreadAccess:
         await cache.aclear(namespaces)
 
 
-def _find_graph(target: Any, depth: int) -> "AnyGraph | None":
+def _find_graph(target: Any, depth: int) -> AnyGraph | None:
     if isinstance(target, ThreadAccess):
         return cast("AnyGraph", target)
     for referent in referents(target) if depth else ():

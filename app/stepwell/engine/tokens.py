@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import BaseMessage
@@ -14,8 +14,6 @@ from stepwell.constants import TAG_HIDDEN, TAG_NOSTREAM
 from stepwell.engine.host import Listener, Namespace
 from stepwell.engine.tracing import Observer
 from stepwell.types import Command
-
-T = TypeVar("T")
 
 
 def messages_in(value: Any, depth: int = 0) -> Iterator[BaseMessage]:
@@ -57,10 +55,10 @@ class TokenTap(Observer):
         """The message id of each call that has produced a token."""
         self._seen: set[str | None] = set()
 
-    def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
+    def tap_output_iter[T](self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
         return output
 
-    def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[T]) -> AsyncIterator[T]:
+    def tap_output_aiter[T](self, run_id: UUID, output: AsyncIterator[T]) -> AsyncIterator[T]:
         return output
 
     def on_chat_model_start(

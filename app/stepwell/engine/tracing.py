@@ -51,7 +51,7 @@ class Span:
         self._blocking = blocking
 
     @classmethod
-    async def start(cls, config: Mapping[str, Any], name: str, inputs: Any, blocking: bool) -> "Span":
+    async def start(cls, config: Mapping[str, Any], name: str, inputs: Any, blocking: bool) -> Span:
         configure: Any = get_callback_manager_for_config if blocking else get_async_callback_manager_for_config
         started = configure(config).on_chain_start(None, inputs, name=name, run_id=config.get("run_id"))
         return cls(started if blocking else await started, blocking)

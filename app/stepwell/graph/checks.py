@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from stepwell.constants import END, START
 from stepwell.errors import UnknownNodeError
+lazy from stepwell.graph.state import StateGraph
 
-if TYPE_CHECKING:
-    from stepwell.graph.state import StateGraph
-
-Builder: TypeAlias = "StateGraph[Any, Any, Any, Any]"
+type Builder = StateGraph[Any, Any, Any, Any]
 
 
 class Link(NamedTuple):

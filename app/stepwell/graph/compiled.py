@@ -1,6 +1,6 @@
 """A compiled `StateGraph`: a runnable graph that can also describe itself."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.graph import Graph
@@ -9,15 +9,14 @@ from pydantic import BaseModel
 from stepwell.engine.pregel import Pregel
 from stepwell.graph.drawing import draw
 from stepwell.graph.jsonschema import as_model, json_schema
-from stepwell.typing import ContextT, InputT, OutputT, StateT
-
-if TYPE_CHECKING:
-    from stepwell.graph.state import StateGraph
+lazy from stepwell.graph.state import StateGraph
 
 
-class CompiledStateGraph(Pregel[StateT, ContextT, InputT, OutputT]):
-    builder: "StateGraph[StateT, ContextT, InputT, OutputT]"
-    shape: "StateGraph[StateT, ContextT, InputT, OutputT]"
+class CompiledStateGraph[StateT = Any, ContextT = None, InputT = StateT, OutputT = StateT](
+    Pregel[StateT, ContextT, InputT, OutputT]
+):
+    builder: StateGraph[StateT, ContextT, InputT, OutputT]
+    shape: StateGraph[StateT, ContextT, InputT, OutputT]
     """The builder as it was when compiled. It may have been added to since."""
 
     @property

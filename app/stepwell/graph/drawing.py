@@ -1,18 +1,16 @@
 """A graph's shape as langchain-core's `Graph`, which renders Mermaid and JSON."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.runnables.graph import Edge, Graph, Node
 
 from stepwell.constants import END, START
 from stepwell.graph.checks import Builder, Link, links
-
-if TYPE_CHECKING:
-    from stepwell.graph.compiled import CompiledStateGraph
+lazy from stepwell.graph.compiled import CompiledStateGraph
 
 
-def draw(graph: "CompiledStateGraph[Any, Any, Any, Any]", xray: int | bool) -> Graph:
+def draw(graph: CompiledStateGraph[Any, Any, Any, Any], xray: int | bool) -> Graph:
     builder, drawing = graph.shape, Graph()
     drawing.nodes[START] = Node(START, START, _placeholder(START), None)
     for name, spec in builder.nodes.items():
@@ -31,7 +29,7 @@ def _placeholder(name: str) -> Runnable[Any, Any]:
     return RunnableLambda(lambda state: state, name=name)
 
 
-def _metadata(graph: "CompiledStateGraph[Any, Any, Any, Any]", name: str) -> dict[str, Any]:
+def _metadata(graph: CompiledStateGraph[Any, Any, Any, Any], name: str) -> dict[str, Any]:
     node = graph.nodes[name]
     metadata = dict(node.metadata or {})
     if node.defer:

@@ -1,22 +1,19 @@
 """Describes a state schema to Pydantic and as JSON Schema."""
 
-from functools import reduce
-from operator import or_
-from types import UnionType
-from typing import Any, NotRequired, Required, cast, get_args, get_origin, get_type_hints
+from typing import Any, NotRequired, Required, TypedDict, cast, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, create_model, with_config
 from pydantic.json_schema import GenerateJsonSchema
-from typing_extensions import TypedDict, is_typeddict
+from typing_extensions import is_typeddict
 
 from stepwell.graph.schema import is_model
 
 
-def _portable(annotation: Any, seen: tuple[Any, ...] = ()) -> Any:
-    """The annotation with each `typing.TypedDict` rebuilt, because Pydantic refuses those before Python 3.12."""
+def _lenient(annotation: Any, seen: tuple[Any, ...] = ()) -> Any:
+    """The annotation with each TypedDict rebuilt, to allow keys of types that Pydantic does not know."""
     if is_typeddict(annotation) and annotation not in seen:
         fields = {
-            key: _portable(hint, (*seen, annotation))
+            key: _lenient(hint, (*seen, annotation))
             for key, hint in get_type_hints(annotation, include_extras=True).items()
         }
         marked = {
@@ -31,10 +28,10 @@ def _portable(annotation: Any, seen: tuple[Any, ...] = ()) -> Any:
     if is_typeddict(annotation):
         return dict[str, Any]
     origin, arguments = get_origin(annotation), get_args(annotation)
-    changed = tuple(_portable(argument, seen) for argument in arguments)
+    changed = tuple(_lenient(argument, seen) for argument in arguments)
     if all(new is old for new, old in zip(changed, arguments, strict=True)):
         return annotation
-    return reduce(or_, changed) if origin is UnionType else origin[changed if len(changed) > 1 else changed[0]]
+    return origin[changed if len(changed) > 1 else changed[0]]
 
 
 _LENIENT = ConfigDict(arbitrary_types_allowed=True)
@@ -47,11 +44,11 @@ class _Tolerant(GenerateJsonSchema):
 
 
 def json_schema(schema: Any) -> dict[str, Any]:
-    return TypeAdapter(_portable(schema)).json_schema(schema_generator=_Tolerant)
+    return TypeAdapter(_lenient(schema)).json_schema(schema_generator=_Tolerant)
 
 
 def as_model(schema: Any, name: str) -> type[BaseModel]:
     if is_model(schema):
         return cast("type[BaseModel]", schema)
     root: Any = RootModel
-    return cast("type[BaseModel]", create_model(name, __base__=root[_portable(schema)]))
+    return cast("type[BaseModel]", create_model(name, __base__=root[_lenient(schema)]))

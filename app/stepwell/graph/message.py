@@ -1,9 +1,8 @@
 """State that holds a conversation."""
 
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from langchain_core.messages import AnyMessage
-from typing_extensions import TypedDict
 
 from stepwell.channels.messages import REMOVE_ALL_MESSAGES, add_messages, input_message_id
 

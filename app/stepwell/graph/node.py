@@ -1,22 +1,23 @@
 """Nodes and routers as the builder holds them, and what their annotations declare."""
 
 import inspect
+from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from types import FunctionType, UnionType
-from typing import Any, Concatenate, Literal, TypeAlias, Union, get_args, get_origin
+from types import FunctionType
+from typing import Any, Concatenate, Literal, TypedDict, Union, get_args, get_origin
 
 from langchain_core.runnables import Runnable
-from typing_extensions import TypedDict
 
 from stepwell.engine.action import Action, Dual
 from stepwell.graph.schema import has_fields
+from stepwell.hints import parameters, unaliased
 from stepwell.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
 
 __all__ = ["BranchSpec", "Dual", "NodeDefaults", "NodeOptions", "NodeSpec", "StateNode"]
 
-StateNode: TypeAlias = Callable[[Any], Any] | Callable[Concatenate[Any, ...], Any] | Runnable[Any, Any] | Dual
+type StateNode = Callable[[Any], Any] | Callable[Concatenate[Any, ...], Any] | Runnable[Any, Any] | Dual
 
 
 class NodeDefaults(TypedDict, total=False):
@@ -78,27 +79,25 @@ def signature_types(target: Any) -> tuple[Any, Any]:
             return None, None
         function = target.sync if isinstance(target, Dual) else getattr(target, "func", target)
         function = function if inspect.isroutine(function) else function.__call__
-    annotations = getattr(function, "__annotations__", None)
+    annotations = get_annotations(function, format=Format.FORWARDREF)
     if not annotations:
         return None, None
-    first = next(iter(inspect.signature(target.sync if isinstance(target, Dual) else target).parameters), "")
+    first = next((p.name for p in parameters(target.sync if isinstance(target, Dual) else target)), "")
     return _evaluate(annotations.get(first), function), _evaluate(annotations.get("return"), function)
 
 
 def _evaluate(annotation: Any, function: Any) -> Any:
     """Each annotation is resolved alone, since another may name something imported only for type checking."""
-    if not isinstance(annotation, str):
-        return annotation
     try:
-        return eval(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
-    except (NameError, AttributeError, TypeError, SyntaxError):
+        if isinstance(annotation, str):
+            annotation = eval(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
+        return None if isinstance(annotation, ForwardRef) else unaliased(annotation)
+    except NameError, AttributeError, TypeError, SyntaxError:
         return None
 
 
 def literals(annotation: Any) -> list[Any]:
-    if get_origin(annotation) is Literal:
-        return list(get_args(annotation))
-    return [value for part in _alternatives(annotation) if part is not annotation for value in literals(part)]
+    return [value for part in _alternatives(annotation) if get_origin(part) is Literal for value in get_args(part)]
 
 
 def command_targets(annotation: Any) -> list[str]:
@@ -113,4 +112,7 @@ def router_labels(annotation: Any) -> list[Any]:
 
 
 def _alternatives(annotation: Any) -> Sequence[Any]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    annotation = unaliased(annotation)
+    if get_origin(annotation) is not Union:
+        return [annotation]
+    return [part for member in get_args(annotation) for part in _alternatives(member)]

@@ -5,13 +5,14 @@ import dataclasses
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, ClassVar, NotRequired, Required, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, NotRequired, ReadOnly, Required, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
-from typing_extensions import ReadOnly, is_typeddict
+from typing_extensions import is_typeddict  # Unlike typing's, it knows both kinds of TypedDict.
 
 from stepwell.channels import BaseChannel, BinaryOperatorAggregate, LastValue
 from stepwell.engine.state import Layout, View
+from stepwell.hints import parameters, unaliased
 from stepwell.managed.base import ManagedValue
 
 ROOT = "__root__"
@@ -50,7 +51,7 @@ def field_types(schema: Any) -> dict[str, Any]:
 def _unwrap(annotation: Any) -> tuple[Any, list[Any]]:
     """A field's type, and everything that `Annotated` attaches to it."""
     extras: list[Any] = []
-    while get_origin(annotation) in (Annotated, Required, NotRequired, ReadOnly):
+    while get_origin(annotation := unaliased(annotation)) in (Annotated, Required, NotRequired, ReadOnly):
         annotation, *more = get_args(annotation)
         extras = more + extras
     return annotation, extras
@@ -83,7 +84,7 @@ def _is_foreign(extra: Any) -> bool:
 
 def _reducer(key: str, function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
     try:
-        inspect.signature(function).bind(None, None)
+        inspect.Signature(parameters(function)).bind(None, None)
     except TypeError:
         raise ValueError(
             f"The reducer of key {key!r} must take two arguments: the value so far, and a write."

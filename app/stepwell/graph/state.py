@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, Unpack
+from typing import Any, Self, Unpack
 
 from stepwell.constants import END, ERROR, INTERRUPT, RESUME, START
 from stepwell.engine.action import Action, name_of
@@ -24,11 +24,8 @@ from stepwell.graph.node import (
 )
 from stepwell.graph.schema import Schemas
 from stepwell.types import Checkpointer
-from stepwell.typing import ContextT, InputT, OutputT, StateT
-
-if TYPE_CHECKING:
-    from stepwell.cache.base import BaseCache
-    from stepwell.store.base import BaseStore
+lazy from stepwell.cache.base import BaseCache
+lazy from stepwell.store.base import BaseStore
 
 __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]
 
@@ -37,7 +34,7 @@ PathMap = Mapping[Any, str] | Sequence[str] | None
 _RESERVED = frozenset({START, END, ERROR, INTERRUPT, RESUME})
 
 
-class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
+class StateGraph[StateT = Any, ContextT = None, InputT = StateT, OutputT = StateT]:
     """Nodes that read a shared state and return updates to it, and the edges that say which run next."""
 
     def __init__(
@@ -156,8 +153,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         self,
         checkpointer: Checkpointer = None,
         *,
-        cache: "BaseCache | None" = None,
-        store: "BaseStore | None" = None,
+        cache: BaseCache | None = None,
+        store: BaseStore | None = None,
         interrupt_before: Breakpoints = None,
         interrupt_after: Breakpoints = None,
         debug: bool = False,

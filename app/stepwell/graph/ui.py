@@ -1,9 +1,8 @@
 """Messages that tell a frontend to show a component."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from langchain_core.messages import BaseMessage
-from typing_extensions import TypedDict
 
 from stepwell.channels.messages import random_id
 from stepwell.config import get_config

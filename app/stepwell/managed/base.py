@@ -1,9 +1,7 @@
 """The interface of a managed value."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, Protocol, TypeVar
-
-V = TypeVar("V")
+from typing import Protocol
 
 
 class Scratchpad(Protocol):
@@ -13,7 +11,7 @@ class Scratchpad(Protocol):
     """The number of the last step that the limit allows."""
 
 
-class ManagedValue(ABC, Generic[V]):
+class ManagedValue[V](ABC):
     """Subclass it, and annotate a state key with the subclass."""
 
     @staticmethod

@@ -8,12 +8,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from stepwell.engine.concurrency import finish, in_thread
 
-T = TypeVar("T")
-Logic = Callable[..., Coroutine[Any, Any, T]]
+type Logic[T] = Callable[..., Coroutine[Any, Any, T]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,9 @@ class Caller:
 
     blocking: bool
 
-    async def call(self, sync: Callable[..., T], async_: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
+    async def call[T](
+        self, sync: Callable[..., T], async_: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any
+    ) -> T:
         """Call whichever form of a function suits."""
         return sync(*args, **kwargs) if self.blocking else await async_(*args, **kwargs)
 
@@ -30,7 +31,7 @@ class Caller:
         """Call a function that came from the same API, and so already has the right form."""
         return await self.call(handler, handler, *args)
 
-    async def offload(self, sync: Callable[..., T], *args: Any) -> T:
+    async def offload[T](self, sync: Callable[..., T], *args: Any) -> T:
         """Call a function that has only a sync form, without holding up an event loop."""
         return sync(*args) if self.blocking else await in_thread(sync, *args)
 
@@ -43,7 +44,7 @@ BLOCKING = Caller(blocking=True)
 AWAITING = Caller(blocking=False)
 
 
-def both_forms(method: Logic[T]) -> tuple[Callable[..., T], Logic[T]]:
+def both_forms[T](method: Logic[T]) -> tuple[Callable[..., T], Logic[T]]:
     """Make a sync and an async method from `async def method(self, caller, ...)`."""
 
     def sync(self: object, *args: Any, **kwargs: Any) -> T:
@@ -55,7 +56,7 @@ def both_forms(method: Logic[T]) -> tuple[Callable[..., T], Logic[T]]:
     return sync, async_
 
 
-async def wrap_in_thread(wrapper: Callable[..., T], request: Any, handler: Callable[[Any], Awaitable[Any]]) -> T:
+async def wrap_in_thread[T](wrapper: Callable[..., T], request: Any, handler: Callable[[Any], Awaitable[Any]]) -> T:
     """Run a sync wrapper around an async handler: the wrapper on a thread, the handler back on this loop."""
     loop = asyncio.get_running_loop()
     running: set[asyncio.Task[Any]] = set()

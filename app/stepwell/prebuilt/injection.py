@@ -1,24 +1,21 @@
 """Tool arguments that come from the run and never from the model."""
 
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from types import UnionType
-from typing import Annotated, Any, Generic, Self, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Self, Union, cast, get_args, get_origin, get_type_hints
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg
 from langchain_core.tools.base import _DirectlyInjectedToolArg, get_all_basemodel_annotations
 from pydantic_core import CoreSchema, core_schema
-from typing_extensions import TypeVar
 
 from stepwell.engine.scope import emit
+from stepwell.hints import unaliased
 from stepwell.runtime import ExecutionInfo, Runtime, ServerInfo
 from stepwell.store.base import BaseStore
 from stepwell.types import StreamWriter
-from stepwell.typing import ContextT
-
-StateT = TypeVar("StateT", default=dict[str, Any])
 
 
 class InjectedState(InjectedToolArg):
@@ -33,7 +30,7 @@ class InjectedStore(InjectedToolArg):
 
 
 @dataclass
-class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
+class ToolRuntime[ContextT = None, StateT = dict[str, Any]](_DirectlyInjectedToolArg):
     """What a tool may know about the run. A parameter of this type receives one."""
 
     state: StateT
@@ -79,7 +76,7 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
 
 
 _Supplier = Callable[[ToolRuntime[Any, Any]], Any]
-_ABSENT = object()
+_ABSENT = sentinel("_ABSENT")
 
 
 class Injections:
@@ -135,8 +132,8 @@ def _parameters(tool: BaseTool) -> dict[str, Any]:
     """An explicit `args_schema` may leave out parameters that the function takes, so look at both."""
     function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
     try:
-        hints = get_type_hints(function, include_extras=True)
-    except (NameError, TypeError):  # A partial, or a hint that only a type checker can resolve.
+        hints = get_type_hints(function, include_extras=True, format=Format.FORWARDREF)
+    except TypeError:  # A partial.
         hints = {}
     if isinstance(tool.args_schema, type):
         for name, hint in get_all_basemodel_annotations(tool.args_schema).items():
@@ -147,11 +144,12 @@ def _parameters(tool: BaseTool) -> dict[str, Any]:
 
 def _markers(hint: Any) -> Iterator[Any]:
     """The classes and `Annotated` metadata of a hint, looking inside `X | None`."""
+    hint = unaliased(hint)
     origin, args = get_origin(hint), get_args(hint)
     if origin is Annotated:
         yield from _markers(args[0])
         yield from args[1:]
-    elif origin in (Union, UnionType):
+    elif origin is Union:
         for member in args:
             yield from _markers(member)
     else:

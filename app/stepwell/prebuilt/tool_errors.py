@@ -9,6 +9,7 @@ from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
 from stepwell.errors import GraphBubbleUp, is_invalid_resume
+from stepwell.hints import unaliased
 
 ErrorHandling = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
 
@@ -76,7 +77,8 @@ def _annotated_errors(handler: Callable[..., str]) -> tuple[type[Exception], ...
     first = next(iter(inspect.signature(handler, eval_str=True).parameters.values()), None)
     if first is None or first.annotation in (first.empty, Any, object, BaseException):
         return (Exception,)
-    return get_args(first.annotation) or (first.annotation,)
+    caught = unaliased(first.annotation)
+    return get_args(caught) or (caught,)
 
 
 def error_reply(call: Mapping[str, Any] | ToolCall, content: Any) -> ToolMessage:

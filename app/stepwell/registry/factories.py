@@ -5,20 +5,19 @@ import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Self
+from typing import Any, Literal, Self
 
 from langchain_core.runnables import RunnableConfig
-from typing_extensions import TypeVar
 
+from stepwell.hints import parameters
 from stepwell.registry.project import ProjectError
 from stepwell.store.base import BaseStore
 
-ContextT = TypeVar("ContextT", default=Any)
 Purpose = Literal["threads.create_run", "threads.update", "threads.read", "assistants.read"]
 
 
 @dataclass(frozen=True)
-class ServerRuntime(Generic[ContextT]):
+class ServerRuntime[ContextT = Any]:
     """Tells a factory who wants the graph, and what for."""
 
     access_context: Purpose
@@ -42,7 +41,7 @@ class Factory:
         self._function = function
         self._positional: list[str] = []
         self._named: dict[str, str] = {}
-        for parameter in inspect.signature(function).parameters.values():
+        for parameter in parameters(function):
             wanted = self._wanted_by(parameter)
             if wanted and parameter.kind is parameter.POSITIONAL_ONLY:
                 self._positional.append(wanted)

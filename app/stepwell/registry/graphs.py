@@ -3,7 +3,7 @@
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 
@@ -18,11 +18,9 @@ from stepwell.registry.mixing import refuse_mixed_engines
 from stepwell.registry.project import Project, ProjectError
 from stepwell.registry.protocol import Graph
 from stepwell.store.base import BaseStore
+lazy from stepwell.registry.langgraph_graph import LangGraphGraph, langgraph_binder
 
-if TYPE_CHECKING:
-    from stepwell.registry.langgraph_graph import LangGraphGraph
-
-Binder: TypeAlias = Callable[[SqlSaver | None, BaseStore | None], Graph]
+type Binder = Callable[[SqlSaver | None, BaseStore | None], Graph]
 """Gives a compiled graph the server's saver and store, in place of any that it was compiled with."""
 
 
@@ -111,7 +109,5 @@ def _binder(found: Any) -> Binder | None:
         refuse_mixed_engines(graph)
         return lambda saver, store: cast(Graph, graph.copy({"checkpointer": saver, "store": store}))
     if "langgraph.pregel" in sys.modules and not callable(found):
-        from stepwell.registry.langgraph_graph import langgraph_binder
-
         return langgraph_binder(found)
     return None

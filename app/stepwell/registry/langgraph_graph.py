@@ -38,7 +38,7 @@ from stepwell.store.base import BaseStore
 from stepwell.types import StateSnapshot, StateUpdate
 
 
-def langgraph_binder(found: Any) -> Callable[[SqlSaver | None, BaseStore | None], "LangGraphGraph"] | None:
+def langgraph_binder(found: Any) -> Callable[[SqlSaver | None, BaseStore | None], LangGraphGraph] | None:
     pregel = found.compile() if isinstance(found, StateGraph) else found
     refuse_mixed_engines(pregel)
     return partial(LangGraphGraph, pregel) if isinstance(pregel, Pregel) else None
@@ -139,7 +139,7 @@ class LangGraphGraph:
 
     async def aget_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
-    ) -> AsyncIterator[tuple[str, "LangGraphGraph"]]:
+    ) -> AsyncIterator[tuple[str, LangGraphGraph]]:
         async for name, inner in self.pregel.aget_subgraphs(namespace=namespace, recurse=recurse):
             if isinstance(inner, Pregel):
                 yield name, LangGraphGraph(inner, self._saver, self._store)
@@ -157,7 +157,7 @@ class LangGraphGraph:
         return json_schema(self.pregel.context_schema) if self.pregel.context_schema else None
 
     def _declared(self, name: str) -> dict[str, Any] | None:
-        """LangGraph's own getters give up on a `typing.TypedDict` before Python 3.12. An entrypoint has no builder."""
+        """LangGraph's own getters give up on a key that JSON cannot describe. An entrypoint has no builder."""
         builder = getattr(self.pregel, "builder", None)
         return json_schema(getattr(builder, name)) if builder else None
 

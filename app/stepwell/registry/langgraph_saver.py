@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -29,8 +29,6 @@ from stepwell.checkpoint.unpacking import Unpacker
 from stepwell.config import is_secret
 from stepwell.errors import UnknownNodeError
 from stepwell.registry import langgraph_carried as carried
-
-T = TypeVar("T")
 
 TRIGGER = "branch:to:"
 USUAL_DELAY, LONGEST_DELAY = 0.02, 1.0
@@ -217,7 +215,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         self._wait(self.adelete_for_runs(run_ids))
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def _wait[T](self, work: Coroutine[Any, Any, T]) -> T:
         return self.saver.database.portal.call(work)
 
     def _check(self, unloadable: tuple[str, ...]) -> None:

@@ -64,7 +64,7 @@ class Head:
         return self.saved._replace(pending_writes=pending)
 
     @classmethod
-    def of(cls, saved: CheckpointTuple) -> "Head":
+    def of(cls, saved: CheckpointTuple) -> Head:
         head = cls(saved)
         for task_id, channel, value in saved.pending_writes or ():
             head.writes.setdefault(task_id, []).append((channel, value))

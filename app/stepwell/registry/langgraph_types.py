@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 from langgraph import errors as their_errors
 from langgraph import types as theirs
@@ -16,7 +16,7 @@ from stepwell.types import Command, Interrupt, PregelTask, Send, StateSnapshot
 
 ADDRESS = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 
-AnyPregel: TypeAlias = Pregel[Any, Any, Any, Any]
+type AnyPregel = Pregel[Any, Any, Any, Any]
 
 
 def with_saver(pregel: AnyPregel, saver: BaseCheckpointSaver[Any]) -> AnyPregel:

@@ -23,7 +23,7 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
 
     @model_validator(mode="after")
-    def _refuse_idle_guards(self) -> "Section":
+    def _refuse_idle_guards(self) -> Section:
         for key in self.model_extra or ():
             if meant := next((guard for guard in self.guards if _resembles(key.lower(), guard)), None):
                 hint = f"Did you mean {meant!r}?" if meant in type(self).model_fields else "Remove it to start."
@@ -146,7 +146,7 @@ class Http(Section):
         return f"/{prefix.strip('/')}".rstrip("/")
 
     @model_validator(mode="after")
-    def _refuse_unknown_switches(self) -> "Http":
+    def _refuse_unknown_switches(self) -> Http:
         if switches := [key for key in self.model_extra or () if key.startswith("disable")]:
             known = ", ".join(name for name in Http.model_fields if name.startswith("disable"))
             raise ValueError(f"stepwell does not act on {switches[0]!r}, so it would disable nothing. It has {known}.")

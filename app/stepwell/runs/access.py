@@ -1,13 +1,11 @@
 """Who is asking, and what they may touch. Every operation on a resource takes a `Caller` and asks it."""
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from stepwell.runs import labels
 from stepwell.runs.labels import Kind, Labels
 from stepwell.runs.records import Json
-
-if TYPE_CHECKING:
-    from stepwell.runs.request import RunRequest
+lazy from stepwell.runs.request import RunRequest
 
 Resource = Literal["threads", "assistants", "crons", "store"]
 
@@ -50,7 +48,7 @@ class Caller:
         return frozenset()
 
     async def permit_run(
-        self, thread_id: str, run_id: str, assistant_id: str, request: "RunRequest", *, creates: bool = False
+        self, thread_id: str, run_id: str, assistant_id: str, request: RunRequest, *, creates: bool = False
     ) -> RunPermit:
         """Like `permit`, and it may change `request`. `creates` says that a missing thread would be made."""
         return RunPermit(frozenset(), {})

@@ -103,7 +103,7 @@ class Sources(NamedTuple):
     assistants: dict[str, Encoded]
 
     @classmethod
-    def locked(cls, connection: Connection, thread_ids: Collection[str], assistant_ids: Collection[str]) -> "Sources":
+    def locked(cls, connection: Connection, thread_ids: Collection[str], assistant_ids: Collection[str]) -> Sources:
         def load(query: Prepared, ids: Collection[str]) -> Sequence[Encoded]:
             return query.encoded_rows(connection, ids=ids) if ids else ()
 

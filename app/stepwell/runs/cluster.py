@@ -14,6 +14,7 @@ from stepwell.runs.dispatch import Dispatcher, LocalDispatcher
 from stepwell.runs.pulse import Pulse
 from stepwell.runs.recovery import Reconciler
 from stepwell.runs.tasks import Tasks
+lazy from stepwell.runs.queue import QueueDispatcher  # PgQueuer is slow to import.
 
 POLL_SECONDS = 0.1
 BUS_SECONDS = 10
@@ -28,8 +29,6 @@ class Cluster:
         self._pulse: Pulse | None = None
         self.dispatcher: Dispatcher = LocalDispatcher()
         if self._postgres:
-            from stepwell.runs.queue import QueueDispatcher  # PgQueuer is slow to import.
-
             self._bus = Bus(Line(self._postgres, BUS_SECONDS))
             self.dispatcher = QueueDispatcher(self._postgres, self._bus, lease)
 

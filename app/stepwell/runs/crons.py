@@ -147,7 +147,7 @@ class Crons:
         with suppress(_Fired):
             try:
                 await self._runs.create(self.caller_for(cron.user, codec.decode(cron.author)["headers"]), order)
-            except (TooBusy, ShuttingDown):
+            except TooBusy, ShuttingDown:
                 return BUSY_SECONDS
             except Refusal as refusal:
                 await self._database.write(advance)

@@ -18,7 +18,7 @@ class StaleAnswer(Conflict):
     """The question that was answered is not open."""
 
     @classmethod
-    def naming(cls, checkpoint_id: str | None) -> "StaleAnswer":
+    def naming(cls, checkpoint_id: str | None) -> StaleAnswer:
         return cls(f"Checkpoint {checkpoint_id!r} is not the latest. To answer differently, run from it first.")
 
 

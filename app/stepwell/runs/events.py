@@ -36,7 +36,7 @@ class Reference(msgspec.Struct, array_like=True, gc=False):
     fillings: list[bytes] | None = None
     """What goes in the holes. Only live readers are given it."""
 
-    def moved(self, distance: int) -> "Reference":
+    def moved(self, distance: int) -> Reference:
         return msgspec.structs.replace(self, holes=[(offset + distance, filler) for offset, filler in self.holes])
 
     @property

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from langchain_core.runnables import RunnableConfig
 
@@ -32,7 +31,6 @@ from stepwell.runs.saver import RETRY_SECONDS, AttemptSaver
 from stepwell.runs.services import Services
 from stepwell.runtime import RunControl, ServerInfo
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -234,7 +232,7 @@ class Execution:
         else:
             self._last_stored = progress.last_event or self._last_stored
 
-    async def _commit(self, change: Callable[[Page], T], size: int = 0) -> T:
+    async def _commit[T](self, change: Callable[[Page], T], size: int = 0) -> T:
         """An accepted run outlasts any outage."""
         while True:
             try:

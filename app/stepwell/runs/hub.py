@@ -21,7 +21,7 @@ _MARKS = select(threads.c.id, threads.c.last_event, threads.c.updated_at).where(
 class Watcher:
     """Hears of the changes to a thread, or to one of its runs, from the moment it is made until it is closed."""
 
-    def __init__(self, hub: "Hub", thread_id: str, run_id: str | None, wants_events: bool) -> None:
+    def __init__(self, hub: Hub, thread_id: str, run_id: str | None, wants_events: bool) -> None:
         self.thread_id, self.run_id, self.wants_events = thread_id, run_id, wants_events
         self.stale = False
         """The database may hold news that this process has not been handed."""

@@ -10,7 +10,7 @@ it was left with. If one has not, it starts over with the locks.
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
@@ -22,7 +22,6 @@ from stepwell.runs.dispatch import Dispatcher
 from stepwell.runs.errors import Refusal
 from stepwell.runs.records import Assistant
 
-T = TypeVar("T")
 REMEMBERED_BYTES = 8 << 20
 ROW_OVERHEAD = 1000
 
@@ -51,7 +50,7 @@ class Ledger:
         self.companions: list[Callable[[Connection, Sequence[Page]], None]] = []
         """Keep other tables in step, inside each transaction that erases a thread or saves a run with a webhook."""
 
-    def change(
+    def change[T](
         self, thread_id: str, apply: Callable[[Page], T], *, size: int = 0, plain: bool = False
     ) -> asyncio.Future[T]:
         """`apply` may be called more than once, on another thread. It must raise any `Refusal` before it changes.
@@ -60,7 +59,7 @@ class Ledger:
         """
         return self._batcher.submit(_Change(thread_id, lambda page, _: apply(page), None, False, plain), size)
 
-    def change_with(
+    def change_with[T](
         self,
         thread_id: str,
         assistant_id: str | None,

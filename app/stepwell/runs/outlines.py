@@ -184,5 +184,5 @@ def _is_same(saved: Any, value: Any) -> bool:
     """By identity, one level down, since equality would take 1 for True and may run users' code."""
     if type(saved) is not type(value) or type(saved) not in _CONTAINERS:
         return saved is value
-    same_items = len(saved) == len(value) and all(map(is_, saved, value))
-    return same_items and (type(saved) is list or all(map(is_, saved.values(), value.values())))
+    same_items = len(saved) == len(value) and all(map(is_, saved, value, strict=True))
+    return same_items and (type(saved) is list or all(map(is_, saved.values(), value.values(), strict=True)))

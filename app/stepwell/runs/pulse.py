@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import sys
 import threading
@@ -10,8 +9,8 @@ import time
 import traceback
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextvars import Context
 from types import FrameType
+from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
 
@@ -104,7 +103,7 @@ class Pulse:
                 await asyncio.sleep(LOOK_SECONDS)
 
 
-def _report(task: object, frame: FrameType) -> None:
+def _report(task: asyncio.Task[Any] | None, frame: FrameType) -> None:
     # The node is looked up afterwards, so that no step pays for it.
     node = _native_node(frame) or _langgraph_node(task)
     log.warning(
@@ -123,7 +122,6 @@ def _native_node(innermost: FrameType) -> str | None:
     return None
 
 
-def _langgraph_node(task: object) -> str | None:
-    # Before Python 3.12 a task has no `get_context`.
-    context = next((part for part in gc.get_referents(task) if isinstance(part, Context)), Context())
-    return (context.get(var_child_runnable_config) or {}).get("metadata", {}).get("langgraph_node")
+def _langgraph_node(task: asyncio.Task[Any] | None) -> str | None:
+    config = task.get_context().get(var_child_runnable_config) if task else None
+    return (config or {}).get("metadata", {}).get("langgraph_node")

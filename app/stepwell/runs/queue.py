@@ -13,11 +13,9 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, cast
 
+from pgqueuer import DBSettings, Queries
 from pgqueuer import Job as Stored
-from pgqueuer import Queries
-from pgqueuer.adapters.persistence.qb import QueryBuilderEnvironment, QueryQueueBuilder
-from pgqueuer.domain.settings import DBSettings
-from pgqueuer.domain.types import JobId, QueueEntrypoint, QueueManagerId
+from pgqueuer.domain.types import OPERATIONS, JobId, QueueEntrypoint, QueueManagerId
 from pgqueuer.ports.repository import EntrypointExecutionParameter
 from sqlalchemy import Connection
 
@@ -36,9 +34,12 @@ SETTLE_SECONDS = 0.02
 STATEMENT_SECONDS = 10
 # Constructed, so that an application's own PGQUEUER_* variables do not reach it.
 _SETTINGS = DBSettings.model_construct(db_schema=SCHEMA)
-_BUILDER = QueryQueueBuilder(settings=_SETTINGS)
-_ENQUEUE = _BUILDER.build_enqueue_query("skip")
 _UNLIMITED = EntrypointExecutionParameter(concurrency_limit=0)
+
+
+class _Queries(Queries):
+    async def notify_table_changed(self, operation: OPERATIONS) -> None:
+        """Nobody listens on PgQueuer's channel: the dispatcher announces its changes on the bus."""
 
 
 class QueueDispatcher(Dispatcher):
@@ -46,7 +47,8 @@ class QueueDispatcher(Dispatcher):
         super().__init__()
         self._database, self._bus, self._lease = database, bus, lease
         self._line = Line(database, STATEMENT_SECONDS)
-        self._queries = Queries(cast(Any, self._line), QueryBuilderEnvironment(settings=_SETTINGS), _BUILDER)
+        self._queries = _Queries(cast(Any, self._line), _SETTINGS)
+        self._enqueue = self._queries.qbq.build_enqueue_query("skip")
         self._name = QueueManagerId(uuid.uuid4())
         self._held: set[JobId] = set()
         self._verdicts: list[tuple[Stored, float | None]] = []
@@ -54,8 +56,6 @@ class QueueDispatcher(Dispatcher):
         bus.listeners.append(self._heard)
 
     def offer(self, connection: Connection, jobs: Sequence[Job]) -> None:
-        # Reminders go in one order everywhere, so that two transactions cannot wait for each other's keys.
-        jobs = [*(job for job in jobs if not job.reminder), *sorted(job for job in jobs if job.reminder)]
         columns = (
             [0] * len(jobs),
             [job.kind for job in jobs],
@@ -64,7 +64,7 @@ class QueueDispatcher(Dispatcher):
             [f"{job.kind} {job.key}" if job.reminder else None for job in jobs],
             [None] * len(jobs),
         )
-        connection.exec_driver_sql(_ENQUEUE, [columns])
+        connection.exec_driver_sql(self._enqueue, [columns])
 
     def committed(self, jobs: Sequence[Job]) -> None:
         self._announce({TIMERS if job.delay > 0 else JOBS for job in jobs})
@@ -122,7 +122,7 @@ class QueueDispatcher(Dispatcher):
                 if time.monotonic() - renewed > self._lease / 4:
                     renewed = time.monotonic()
                     if self._held:
-                        await self._queries.update_heartbeat(list(self._held))
+                        await self._queries.update_heartbeat(list(self._held), queue_manager_id=self._name)
 
     async def _record_verdicts(self) -> None:
         """They are kept until all are recorded, since recording one twice does no harm."""

@@ -7,7 +7,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from datetime import datetime
 from functools import partial
-from typing import TypeVar
 
 from sqlalchemy import Connection
 
@@ -20,12 +19,11 @@ from stepwell.runs.hub import Watcher
 from stepwell.runs.records import Run, Thread
 from stepwell.runs.threads import Threads
 
-T = TypeVar("T")
 EXPIRED = "Some of the events have expired. Read the thread's state instead."
 RETRY_SECONDS = 0.5
 
 
-async def patiently(read: Callable[[], Awaitable[T]]) -> T:
+async def patiently[T](read: Callable[[], Awaitable[T]]) -> T:
     """A reply that has begun waits out a database outage, while heartbeats keep it open."""
     while True:
         try:

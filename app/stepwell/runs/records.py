@@ -59,7 +59,7 @@ class Thread:
     def hidden(self) -> bool:
         return self.temporary and self.status != "busy"
 
-    def copy(self) -> "Thread":
+    def copy(self) -> Thread:
         return Thread(*thread_values(self))
 
 
@@ -97,7 +97,7 @@ class Run:
     def finished(self) -> bool:
         return not TRANSITIONS[self.status]
 
-    def copy(self) -> "Run":
+    def copy(self) -> Run:
         return Run(*run_values(self))
 
     def move(self, status: RunStatus, at: datetime) -> None:

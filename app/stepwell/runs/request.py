@@ -48,7 +48,7 @@ class RunRequest(msgspec.Struct):
         values = zip(self.__struct_fields__, msgspec.structs.astuple(self), _DEFAULTS, strict=True)
         return {name: value for name, value, default in values if value != default}
 
-    def inherit(self, assistant: Assistant, thread: Thread) -> "RunRequest":
+    def inherit(self, assistant: Assistant, thread: Thread) -> RunRequest:
         configurable = {**assistant.config.get("configurable", {}), **self.config.get("configurable", {})}
         config = {**assistant.config, **self.config}
         if configurable:

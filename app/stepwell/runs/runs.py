@@ -277,7 +277,7 @@ class Runs:
         try:
             async with self._services.use_graph(run.graph_id, "threads.read", config, user=caller.user) as graph:
                 output = snapshots.output_of(graph, (await graph.aget_state(config)).values)
-        except (NotFound, Unusable):
+        except NotFound, Unusable:
             saved = await self._services.saver.aget_tuple(config)
             output = snapshots.raw_values(saved) if saved else {}
         asked = [interrupt for task in (run.interrupts or {}).values() for interrupt in task]

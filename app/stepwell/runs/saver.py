@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -15,7 +15,6 @@ from stepwell.runs.backlog import Backlog
 from stepwell.runs.outlines import Source
 from stepwell.runs.services import Services
 
-T = TypeVar("T")
 RETRY_SECONDS = 0.25
 
 
@@ -56,7 +55,7 @@ class AttemptSaver(SqlSaver):
         await self._backlog.aflush()
         return True
 
-    async def _read(self, operation: Callable[[Table], T]) -> T:
+    async def _read[T](self, operation: Callable[[Table], T]) -> T:
         """An accepted run outlasts any outage."""
         while True:
             try:
@@ -66,7 +65,7 @@ class AttemptSaver(SqlSaver):
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def _wait[T](self, work: Coroutine[Any, Any, T]) -> T:
         with self._backlog.waiting():
             return super()._wait(work)
 
@@ -78,7 +77,7 @@ class DraftSaver(SqlSaver):
         self.rows = Collected()
         super().__init__(services.database, self.rows, max_state_bytes=services.settings.max_state_bytes)
 
-    async def _read(self, operation: Callable[[Table], T]) -> T:
+    async def _read[T](self, operation: Callable[[Table], T]) -> T:
         def read_with_draft(connection: Connection) -> T:
             connection.exec_driver_sql("SAVEPOINT draft")
             insert_rows(connection, self.rows)

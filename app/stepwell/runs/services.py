@@ -74,7 +74,7 @@ class Services:
         try:
             async with self.open_graph(graph_id, purpose, config, saver, **factory) as graph:
                 yield graph
-        except (DatabaseError, Refusal):
+        except DatabaseError, Refusal:
             raise
         except Exception as error:
             message = "{error}: {message}".format_map(wire.describe(error))
@@ -110,5 +110,5 @@ class Services:
 def schemas_of_context(graph: Graph) -> dict[str, Any] | None:
     try:
         return graph.get_context_jsonschema()
-    except (TypeError, RuntimeError):
+    except TypeError, RuntimeError:
         return None  # A context may hold types that JSON Schema cannot describe.

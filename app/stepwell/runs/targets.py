@@ -94,7 +94,7 @@ def _parse(url: str) -> tuple[httpx2.URL, str]:
     try:
         target = httpx2.URL(url)
         host = target.raw_host.decode("ascii").lower().removesuffix(".")
-    except (httpx2.InvalidURL, ValueError):
+    except httpx2.InvalidURL, ValueError:
         raise Invalid("webhook: not a valid URL") from None
     if target.scheme not in PORTS or not HOST.fullmatch(host) or not (target.port is None or 0 < target.port < 2**16):
         raise Invalid("webhook: must be a whole http or https URL")
@@ -109,5 +109,5 @@ def _literal(host: str) -> Address | None:
         return ipaddress.ip_address("127.0.0.1")
     try:
         return ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None

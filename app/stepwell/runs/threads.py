@@ -166,7 +166,7 @@ class Threads:
         try:
             async with self._services.use_graph(graph_of(thread), "threads.read", config, user=caller.user) as graph:
                 values = await self._services.registry.values_of(graph, saved)
-        except (NotFound, Unusable):  # One broken graph must not spoil a whole list.
+        except NotFound, Unusable:  # One broken graph must not spoil a whole list.
             return snapshots.raw_values(saved)
         if not self._services.registry.is_factory(graph_of(thread)):  # A factory may show each user something else.
             self._settled.keep(thread, saved, values)

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
+
+lazy from langchain_core.embeddings import Embeddings
 
 from stepwell.store.items import (
     GetOp,
@@ -19,9 +21,6 @@ from stepwell.store.items import (
     SearchItem,
     SearchOp,
 )
-
-if TYPE_CHECKING:
-    from langchain_core.embeddings import Embeddings
 
 __all__ = [
     "NOT_PROVIDED",
@@ -52,7 +51,7 @@ AEmbeddingsFunc = Callable[[list[str]], Awaitable[Sequence[Sequence[float]]]]
 class IndexConfig(TypedDict, total=False):
     dims: int
     """The length of the model's vectors."""
-    embed: "Embeddings | EmbeddingsFunc | AEmbeddingsFunc | str"
+    embed: Embeddings | EmbeddingsFunc | AEmbeddingsFunc | str
     """A model, a function from texts to vectors, or `provider:model`."""
     fields: list[str] | None
     """The paths to embed, such as `title` or `chapters[*].text`. By default `$`, the whole value."""

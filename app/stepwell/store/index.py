@@ -16,10 +16,8 @@ Vector = tuple[float, ...]
 
 
 def similarity(a: Vector, b: Sequence[float]) -> float:
-    """The cosine of two vectors. `math.dist` is the one loop over floats that Python 3.11 runs in C."""
-    if not (any(a) and any(b)):
-        return 0.0
-    return round(1 - math.dist(a, b) ** 2 / 2, 12) + 0.0
+    """The cosine of two vectors."""
+    return round(math.sumprod(a, b), 12) + 0.0
 
 
 class Index:

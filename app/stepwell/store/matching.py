@@ -32,7 +32,9 @@ def _compile(wanted: Any) -> Test:
     if isinstance(wanted, list | tuple):
         tests = [_compile(element) for element in wanted]
         return lambda value: (
-            isinstance(value, list | tuple) and len(value) == len(tests) and all(map(operator.call, tests, value))
+            isinstance(value, list | tuple)
+            and len(value) == len(tests)
+            and all(map(operator.call, tests, value, strict=True))
         )
     return _compile_operator("$eq", wanted)
 
@@ -50,7 +52,7 @@ def _compile_operator(name: str, operand: Any) -> Test:
         number = _numeric(value)
         try:
             return bool(compare(value, operand) if number is None or bound is None else compare(number, bound))
-        except (TypeError, ArithmeticError):
+        except TypeError, ArithmeticError:
             # One item of another shape must not fail everyone's search.
             return False
 

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import operator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
@@ -12,7 +12,6 @@ from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from pydantic import BaseModel, Field, SecretStr, field_serializer
-from typing_extensions import TypedDict
 
 from stepwell.channels import DeltaChannel, UntrackedValue
 from stepwell.config import get_stream_writer

@@ -107,4 +107,9 @@ def test_a_subgraph_may_save_nothing(client, thread):
 def test_tasks_that_share_a_subgraphs_namespace_keep_their_writes(client, thread):
     client.runs.wait(thread, "binds", input={"pages": []})
     history = client.threads.get_history(thread, limit=30, checkpoint={"checkpoint_ns": "bind"})
-    assert sorted(state["values"]["pages"] for state in history if not state["next"]) == [[n, *"ab"] for n in range(3)]
+    # Whether a task starts from a sibling's checkpoint is a race in LangGraph, so each step is checked by itself.
+    states = {state["checkpoint"]["checkpoint_id"]: state for state in history}
+    steps = [(states[s["parent_checkpoint"]["checkpoint_id"]], s) for s in history if s["metadata"]["source"] == "loop"]
+    assert len(steps) == 9
+    for before, after in steps:
+        assert after["values"]["pages"] == before["values"]["pages"] + before["tasks"][0]["result"]["pages"]

@@ -3,11 +3,10 @@
 import operator
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel, Field, TypeAdapter, WithJsonSchema, WrapValidator
-from typing_extensions import TypedDict
 
 DecisionType = Literal["approve", "edit", "reject", "respond"]
 

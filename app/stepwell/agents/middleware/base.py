@@ -1,28 +1,24 @@
 """The six places where middleware can act on an agent."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Generic, get_args
+from typing import Any, get_args
 
 from langchain_core.tools import BaseTool
-from typing_extensions import TypeVar
 
 from stepwell.agents.middleware.request import ModelCallResult, ModelRequest, ModelResponse
-from stepwell.agents.state import AgentState, JumpTo, ResponseT
+from stepwell.agents.state import AgentState, JumpTo
 from stepwell.engine.concurrency import in_thread
 from stepwell.prebuilt.calling import wrap_in_thread
 from stepwell.prebuilt.tool_node import ToolCallRequest
 from stepwell.runtime import Runtime
 from stepwell.types import TracePolicy
 
-StateT = TypeVar("StateT", default=AgentState[Any])
-ContextT = TypeVar("ContextT", default=Any)
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Update = dict[str, Any] | None
 
 HOOKS = ("before_agent", "before_model", "wrap_model_call", "after_model", "wrap_tool_call", "after_agent")
 
 
-class AgentMiddleware(Generic[StateT, ContextT, ResponseT]):
+class AgentMiddleware[StateT = AgentState[Any], ContextT = Any, ResponseT = Any]:
     """Override the hooks you need, in their sync form, their async form or both.
 
     The four that take `(state, runtime)` are nodes and return a state update. The two that wrap a call may run
@@ -100,7 +96,9 @@ class AgentMiddleware(Generic[StateT, ContextT, ResponseT]):
 Middleware = AgentMiddleware[Any, Any, Any]
 
 
-def hook_config(*, can_jump_to: Sequence[JumpTo] | None = None) -> Callable[[FunctionT], FunctionT]:
+def hook_config[FunctionT: Callable[..., Any]](
+    *, can_jump_to: Sequence[JumpTo] | None = None
+) -> Callable[[FunctionT], FunctionT]:
     """Declare where a hook may send the agent by returning `jump_to`."""
     if unknown := [target for target in can_jump_to or () if target not in get_args(JumpTo)]:
         raise ValueError(f"can_jump_to is a list drawn from {list(get_args(JumpTo))}, but it holds {unknown}.")
@@ -113,7 +111,7 @@ def hook_config(*, can_jump_to: Sequence[JumpTo] | None = None) -> Callable[[Fun
     return declare
 
 
-def never_blocks(hook: FunctionT) -> FunctionT:
+def never_blocks[FunctionT: Callable[..., Any]](hook: FunctionT) -> FunctionT:
     """Mark a sync `before_*` or `after_*` hook that the async API can call without the cost of a thread."""
     vars(hook)["__never_blocks__"] = True
     return hook

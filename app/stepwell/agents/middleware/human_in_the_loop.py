@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from langchain_core.messages import ToolCall, ToolMessage
-from typing_extensions import TypedDict
 
 from stepwell.agents.middleware._options import check_choice
 from stepwell.agents.middleware._review import (

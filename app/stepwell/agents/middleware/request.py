@@ -2,23 +2,20 @@
 
 from copy import copy
 from dataclasses import dataclass, fields
-from typing import Any, Generic, Self, cast
+from typing import Any, Self, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, SystemMessage
 from langchain_core.tools import BaseTool
-from typing_extensions import TypeVar
 
-from stepwell.agents.state import AgentState, ResponseT
+from stepwell.agents.state import AgentState
 from stepwell.agents.structured_output import ResponseFormat
 from stepwell.runtime import Runtime
 from stepwell.types import Command
 
-ContextT = TypeVar("ContextT", default=Any)
-
 
 @dataclass(init=False)
-class ModelRequest(Generic[ContextT]):
+class ModelRequest[ContextT = Any]:
     """One call to the model. `messages` leaves out the system message."""
 
     model: BaseChatModel
@@ -89,7 +86,7 @@ _OVERRIDABLE = {"system_prompt", *(field.name for field in fields(ModelRequest))
 
 
 @dataclass
-class ModelResponse(Generic[ResponseT]):
+class ModelResponse[ResponseT = Any]:
     """The model's reply, followed by any answers that the agent gave at once, and the structured value if any."""
 
     result: list[BaseMessage]
@@ -97,11 +94,11 @@ class ModelResponse(Generic[ResponseT]):
 
 
 @dataclass
-class ExtendedModelResponse(Generic[ResponseT]):
+class ExtendedModelResponse[ResponseT = Any]:
     """A response together with a state update from the wrapper that returns it."""
 
     model_response: ModelResponse[ResponseT]
     command: Command[Any] | None = None
 
 
-ModelCallResult = ModelResponse[ResponseT] | AIMessage | ExtendedModelResponse[ResponseT]
+type ModelCallResult[ResponseT = Any] = ModelResponse[ResponseT] | AIMessage | ExtendedModelResponse[ResponseT]

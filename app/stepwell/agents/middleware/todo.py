@@ -1,11 +1,10 @@
 """Let the model keep a to-do list in the state."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import InjectedToolCallId, StructuredTool
-from typing_extensions import TypedDict
 
 from stepwell.agents.middleware.base import AgentMiddleware, Update, never_blocks
 from stepwell.agents.middleware.request import ModelRequest

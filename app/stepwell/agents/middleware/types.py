@@ -1,6 +1,8 @@
 """Everything needed to write middleware, in one place."""
 
-from stepwell.agents.middleware.base import AgentMiddleware, ContextT, StateT, hook_config
+from typing import Any, TypeVar
+
+from stepwell.agents.middleware.base import AgentMiddleware, hook_config
 from stepwell.agents.middleware.decorators import (
     after_agent,
     after_model,
@@ -20,7 +22,6 @@ from stepwell.agents.state import (
     OmitFromSchema,
     OutputAgentState,
     PrivateStateAttr,
-    ResponseT,
 )
 from stepwell.prebuilt.tool_node import ToolCallRequest, ToolCallWrapper
 
@@ -52,3 +53,7 @@ __all__ = [
     "wrap_model_call",
     "wrap_tool_call",
 ]
+
+StateT = TypeVar("StateT", default=AgentState[Any])
+ContextT = TypeVar("ContextT", default=Any)
+ResponseT = TypeVar("ResponseT", default=Any)

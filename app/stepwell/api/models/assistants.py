@@ -1,10 +1,9 @@
 """Assistants."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from pydantic import BaseModel, Field
-from typing_extensions import TypedDict
 
 from stepwell.api.models.common import Body, Config, Id, Many, Name, Object, Paging, Sorted
 from stepwell.runs.records import Json

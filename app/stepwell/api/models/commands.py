@@ -1,9 +1,8 @@
 """The commands-and-events protocol."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import AliasChoices, Field, StrictInt, model_validator
-from typing_extensions import TypedDict
 
 from stepwell.api.models.common import Body, Command, Many, Object
 from stepwell.api.models.runs import RunCreate, RunStart
@@ -54,7 +53,7 @@ class Respond(RunStart):
         return given if given.get("responses") is not None else {**given, "responses": [given]}
 
     @model_validator(mode="after")
-    def _each_once(self) -> "Respond":
+    def _each_once(self) -> Respond:
         if len({answer.interrupt_id for answer in self.responses}) < len(self.responses):
             raise ValueError("an interrupt is answered twice")
         return self

@@ -6,7 +6,6 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 
-T = TypeVar("T")
 CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -28,6 +27,7 @@ Id = Annotated[str, AfterValidator(_uuid), WithJsonSchema({"type": "string", "fo
 Name = Annotated[str, Field(max_length=2000), AfterValidator(_storable)]
 """Text that is stored in a column of its own."""
 Object = dict[str, Any]
+T = TypeVar("T")  # A `type` statement would give each list a name of its own in the OpenAPI document.
 Many = Annotated[list[T], Field(fail_fast=True)]
 """Describing each of a million bad items would take seconds and gigabytes."""
 Offset = Annotated[int, Field(ge=0, le=2**31 - 1)]

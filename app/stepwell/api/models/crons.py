@@ -1,10 +1,9 @@
 """Crons."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import AfterValidator, Field
-from typing_extensions import TypedDict
 
 from stepwell.api.models.common import Body, Id, Many, Object, Sorted
 from stepwell.api.models.runs import RunOptions

@@ -1,10 +1,9 @@
 """Runs."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import Field, WithJsonSchema, model_validator
-from typing_extensions import TypedDict
 
 from stepwell.api.models.common import Body, Checkpoint, Command, Config, Id, Many, Name, Object
 from stepwell.runs.records import RunStatus
@@ -65,7 +64,7 @@ class RunStart(RunOptions):
     after_seconds: float = Field(0, ge=0, le=TEN_YEARS)
 
     @model_validator(mode="after")
-    def _checkpoint_from_config(self) -> "RunStart":
+    def _checkpoint_from_config(self) -> RunStart:
         """Some clients fork by naming the checkpoint in `configurable`."""
         if self.config and self.checkpoint is None and self.config.configurable.get("checkpoint_id"):
             self.checkpoint = Checkpoint.model_validate(self.config.configurable)
@@ -133,7 +132,7 @@ class CancelMany(Body):
     status: Literal["pending", "running", "all"] | None = None
 
     @model_validator(mode="after")
-    def _one_way_to_choose(self) -> "CancelMany":
+    def _one_way_to_choose(self) -> CancelMany:
         if bool(self.status) == bool(self.run_ids) or (self.run_ids and not self.thread_id):
             raise ValueError("give thread_id and run_ids, or a status")
         return self

@@ -1,10 +1,9 @@
 """Threads and their state."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import BaseModel, BeforeValidator, Field
-from typing_extensions import TypedDict
 
 from stepwell.api.models.common import Body, Checkpoint, Command, Id, Limit, Many, Object, Sorted
 from stepwell.runs import threads
@@ -149,7 +148,7 @@ class Task(BaseModel):
     error: str | None
     interrupts: list[Interrupt]
     checkpoint: Address | None
-    state: "State | None"
+    state: State | None
     result: Any
 
 

@@ -1,11 +1,10 @@
 """Streams that follow a whole thread, the commands that go with them, and what is left of a stopped run's stream."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypedDict
 
 from fastapi import Response
 from pydantic import BaseModel, ValidationError
-from typing_extensions import TypedDict
 
 from stepwell.api import commands, sse
 from stepwell.api.channels import Channels, cursor_for
@@ -20,7 +19,6 @@ from stepwell.runs.reading import ThreadReader
 from stepwell.runs.recall import Recall
 from stepwell.runs.records import RunStatus, Thread
 
-M = TypeVar("M", bound=BaseModel)
 routes = router("Streams")
 EVENTS: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {"text/event-stream": {}}}}}
 
@@ -83,7 +81,7 @@ async def get_partial_output(call: Call, thread_id: Id, run_id: Id) -> Response:
     return reply({"run_id": run.id, "status": run.status, **output._asdict()})
 
 
-async def _body(call: Call, model: type[M]) -> M:
+async def _body[M: BaseModel](call: Call, model: type[M]) -> M:
     try:
         await call.read_json()
         return model.model_validate(await call.json())

@@ -120,6 +120,6 @@ def _extract(value: Any, path: str) -> Any:
             value = wire.plain(value)
         try:
             value = value[int(index) if index else key]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             return None
     return value
