@@ -15,7 +15,12 @@ from stepwell.runs.records import Json
 from stepwell.runs.server import Server
 
 JSON_TYPE = (b"content-type", b"application/json")
-REFUSALS: dict[int | str, Any] = {status: {"model": Error} for status in (400, 401, 403, 404, 409, 413, 422, 429, 503)}
+_ERROR = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
+REFUSALS: dict[int | str, Any] = {
+    400: {"model": Error},
+    **dict.fromkeys((401, 403, 404, 409, 413, 422, 429, 503), _ERROR),
+}
+"""Only one names the model, because FastAPI builds a validator for each that does, on every route."""
 
 
 class Call(Request):

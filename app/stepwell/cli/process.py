@@ -14,6 +14,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+import stepwell.cli.deferring  # Before anything that imports langchain-core.
 from stepwell.api.app import create_app, create_worker_app
 from stepwell.cli import telemetry
 from stepwell.cli.shutdown import GracefulServer
@@ -80,6 +81,8 @@ def _run_child(options: dict[str, Any], api: bool, listeners: list[socket.socket
 def _serve(
     project: Project, settings: Settings, api: bool, listeners: list[socket.socket], ready: Callable[[], None]
 ) -> None:
+    if _is_shared(settings):
+        stepwell.cli.deferring.import_sparingly("pgqueuer")
     app = (create_app if api else create_worker_app)(project, settings)
     http = GracefulServer(app, app.state.server)
 
@@ -87,6 +90,7 @@ def _serve(
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(SYNC_THREADS))
         async with app.router.lifespan_context(app):
             ready()
+            gc.collect()
             gc.freeze()
             gc.set_threshold(GC_THRESHOLD)
             gc.enable()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from filelock import FileLock, Timeout
+lazy from filelock import FileLock, Timeout
 
 from stepwell.db.database import Database, DatabaseError
 from stepwell.db.sqlite import SqliteDatabase
