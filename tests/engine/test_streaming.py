@@ -205,3 +205,33 @@ def test_ui_messages_are_streamed_and_kept(run):
     chunks = run.stream(wire("^>a", Screen, a=show).compile(), {}, stream_mode=["custom", "values"])
     assert [mode for mode, _ in chunks] == [*["custom"] * 4, "values"]
     assert [(ui["id"], ui["props"]) for ui in chunks[-1][1]["ui"]] == [("c", {"a": 1, "b": 2})]
+
+
+@pytest.mark.anyio
+async def test_tokens_are_delivered_while_a_model_that_never_waits_is_still_making_them():
+    made = []
+
+    class Hasty(GenericFakeChatModel):
+        async def _astream(self, *args, **kwargs):
+            for number in range(1000):
+                made.append(str(number))
+                yield ChatGenerationChunk(message=AIMessageChunk(made[-1]))
+
+    async def speak(state):
+        return {"messages": await Hasty(messages=iter([])).ainvoke("?")}
+
+    chunks = wire("^>a", MessagesState, a=speak).compile().astream({}, stream_mode="messages")
+    heard = [(message.content, len(made)) async for message, _ in chunks if message.content]
+    assert [text for text, _ in heard] == made
+    assert heard[0][1] < 500
+
+
+@pytest.mark.anyio
+async def test_a_model_that_blocks_an_async_node_keeps_its_tokens_in_order():
+    text = " ".join(map(str, range(200)))
+
+    async def speak(state):
+        return {"messages": GenericFakeChatModel(messages=iter([text])).invoke("?")}
+
+    chunks = wire("^>a", MessagesState, a=speak).compile().astream({}, stream_mode="messages")
+    assert "".join([message.content async for message, _ in chunks]) == text

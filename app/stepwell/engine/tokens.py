@@ -1,5 +1,6 @@
 """The `messages` stream: tokens from any model that a node calls, and messages that a node returns."""
 
+import asyncio
 import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
@@ -14,6 +15,8 @@ from stepwell.constants import TAG_HIDDEN, TAG_NOSTREAM
 from stepwell.engine.host import Listener, Namespace
 from stepwell.engine.tracing import Observer
 from stepwell.types import Command
+
+BURST = 64
 
 
 def messages_in(value: Any, depth: int = 0) -> Iterator[BaseMessage]:
@@ -54,6 +57,7 @@ class TokenTap(Observer):
         self._streamed: dict[UUID, str | None] = {}
         """The message id of each call that has produced a token."""
         self._seen: set[str | None] = set()
+        self._tokens = 0
 
     def tap_output_iter[T](self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
         return output
@@ -78,7 +82,17 @@ class TokenTap(Observer):
             shown = [tag for tag in tags or () if not tag.startswith(("seq:step:", "graph:step:"))]
             self._calls[run_id] = ns, (metadata | {"tags": shown} if shown else metadata)
 
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any) -> None:
+    @property
+    def on_llm_new_token(self) -> Callable[..., Any]:
+        """Now and then a coroutine, or a model with many tokens ready would hold them back by keeping the loop."""
+        self._tokens += 1
+        return self._token_then_pause if self._tokens % BURST == 0 and asyncio._get_running_loop() else self._token
+
+    async def _token_then_pause(self, token: Any, **details: Any) -> None:
+        self._token(token, **details)
+        await asyncio.sleep(0)
+
+    def _token(self, token: Any, *, chunk: Any = None, run_id: UUID, **kwargs: Any) -> None:
         call, message = self._calls.get(run_id), getattr(chunk, "message", None)
         if call is None or message is None:
             return
