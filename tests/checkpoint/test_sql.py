@@ -158,6 +158,16 @@ def test_the_frame_cache_drops_the_oldest_past_its_capacity():
     assert [cache.get(name, "")[0] for name in "abc"] == ["a1", None, "c1"]
 
 
+def test_a_thread_that_nobody_comes_back_to_leaves_the_frame_cache():
+    cache, frame = FrameCache(patience=0), Frame({b"key": b"value"})
+    cache.put("left", "", "1", frame)
+    cache.put("kept", "", "1", frame, read=True)
+    cache.put("kept", "", "2", frame)
+    time.sleep(0.02)
+    cache.put("new", "", "1", frame)
+    assert [cache.get(name, "")[0] for name in ("left", "kept", "new")] == [None, "2", "1"]
+
+
 def test_async_savers_open_from_a_string(postgres_url):
     async def round_trip(cls, address):
         async with cls.from_conn_string(address) as saver:

@@ -104,13 +104,13 @@ class CompactSaver(BaseCheckpointSaver, ABC):
                 self._in_use.forget([thread_id])  # Somebody else may have deleted it.
             return None
         (stored,) = assemble(found, self._envelope, known)
-        self._remember(thread_id, ns, stored.row.id, stored.frame)
+        self._remember(thread_id, ns, stored.row.id, stored.frame, read=True)
         return stored
 
-    def _remember(self, thread_id: str, ns: str, checkpoint_id: str, frame: Frame) -> None:
+    def _remember(self, thread_id: str, ns: str, checkpoint_id: str, frame: Frame, *, read: bool = False) -> None:
         self._in_use.put(thread_id, ns, checkpoint_id, frame)
         if frame.slots:
-            self._cache.put(thread_id, ns, checkpoint_id, frame)
+            self._cache.put(thread_id, ns, checkpoint_id, frame, read=read)
 
     def last_used(self, thread_id: str, ns: str) -> str | None:
         """The id of the checkpoint that was last put or read in a namespace, if that is still remembered."""

@@ -65,7 +65,9 @@ class History:
     def page(self, fetched: list[tuple[Found, Frame]], last: CheckpointRow | None) -> Iterator[Stored]:
         page = [stored for found, known in fetched for stored in assemble(found, self._envelope, known)]
         if page and self._scan.below is None and (oldest := page[0]).frame.slots:
-            self._cache.put(oldest.row.thread_id, (_OLDEST_SHOWN, oldest.row.ns), oldest.row.id, oldest.frame)
+            self._cache.put(
+                oldest.row.thread_id, (_OLDEST_SHOWN, oldest.row.ns), oldest.row.id, oldest.frame, read=True
+            )
         if last:
             self._scan = self._scan._replace(below=(last.id, last.thread_id, last.ns))
         self.done = last is None

@@ -16,6 +16,7 @@ from stepwell.checkpoint.reading import StoredTuple, assemble
 from stepwell.checkpoint.rows import Row, RowSink, Table, WriteRow
 from stepwell.db import Batcher, Database
 
+UNREAD_SECONDS = 60
 _caches: WeakKeyDictionary[Database, FrameCache] = WeakKeyDictionary()
 
 
@@ -35,7 +36,8 @@ class SqlSaver(CompactSaver):
         run_id: str | None = None,
         max_state_bytes: int | None = None,
     ) -> None:
-        super().__init__(_caches.get(database) or _caches.setdefault(database, FrameCache()), run_id, max_state_bytes)
+        cache = _caches.get(database) or _caches.setdefault(database, FrameCache(patience=UNREAD_SECONDS))
+        super().__init__(cache, run_id, max_state_bytes)
         self.database = database
         self._sink = sink
         # A program often ends between turns. A server, which brings a sink, has the threads in use in its cache.
