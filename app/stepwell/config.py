@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Final, cast
 from langchain_core.runnables.config import RunnableConfig, var_child_runnable_config
 
 from stepwell.constants import CONF
+lazy from stepwell.types import StreamWriter
 
 if TYPE_CHECKING:
     from stepwell.runtime import Runtime
     from stepwell.store.base import BaseStore
-    from stepwell.types import StreamWriter
 
 __all__ = ["get_config", "get_store", "get_stream_writer", "is_secret"]
 
@@ -87,7 +87,7 @@ def get_config() -> RunnableConfig:
     return config if isinstance(config, dict) else current_scope().config
 
 
-def get_store() -> BaseStore:
+def get_store() -> "BaseStore":  # noqa: UP037 - or `inspect.signature` would raise
     """The store that the graph was compiled with. Without one it is `None`."""
     return cast("BaseStore", current_scope().runtime.store)
 

@@ -21,7 +21,7 @@ from langchain_core.runnables import RunnableConfig
 
 from stepwell.channels import EphemeralValue
 from stepwell.constants import CONF, END, START
-from stepwell.engine.action import Action, injected_parameters, is_async, name_of
+from stepwell.engine.action import Action, accepts_injection, is_async, name_of
 from stepwell.engine.calls import Calls
 from stepwell.engine.keywords import recognised
 from stepwell.engine.policies import cache_namespace
@@ -73,8 +73,10 @@ def _adapt(function: Callable[..., Any], call: Callable[..., Any], then: Callabl
 
 def _task_body(function: Callable[..., Any]) -> Callable[..., Any]:
     """Takes a call's arguments as one value. What a node is given by name fills in for what the call leaves out."""
-    wanted = [name for name in injected_parameters(function) if name in ("config", "runtime", "store", "writer")]
-    positional = [p.name for p in parameters(function) if p.kind <= p.POSITIONAL_OR_KEYWORD] if wanted else []
+    declared = parameters(function)
+    unset = [p for p in declared if p.default is None or p.default is p.empty]
+    wanted = [p.name for p in unset if p.name in ("config", "runtime", "store", "writer") and accepts_injection(p)]
+    positional = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD] if wanted else []
 
     def call(given: tuple[Sequence[Any], dict[str, Any]], **injected: Any) -> Any:
         args, kwargs = given

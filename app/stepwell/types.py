@@ -24,7 +24,7 @@ from stepwell.config import current_scope
 from stepwell.constants import MISSING
 
 if TYPE_CHECKING:
-    from stepwell.checkpoint.base import BaseCheckpointSaver, CheckpointMetadata
+    from stepwell.checkpoint.base import BaseCheckpointSaver
 
 
 All = Literal["*"]
@@ -197,7 +197,7 @@ class StateSnapshot(NamedTuple):
     values: Any
     next: tuple[str, ...]
     config: RunnableConfig
-    metadata: CheckpointMetadata | None
+    metadata: dict[str, Any] | None
     created_at: str | None
     parent_config: RunnableConfig | None
     tasks: tuple[PregelTask, ...]

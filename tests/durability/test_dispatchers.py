@@ -192,6 +192,18 @@ async def test_a_dead_process_loses_its_job_and_a_slow_one_keeps_it(new_desk, sh
             assert await other.delivers(1) == ["orphan"]
 
 
+async def test_a_job_that_was_retried_elsewhere_meanwhile_can_still_be_given_back(new_desk, shared_url):
+    desk, status = await new_desk(), "SELECT status::text FROM stepwell.pgqueuer"
+    await desk.offer(Job("a", "slow"))
+    async with desk.serving(lambda job: asyncio.sleep(60)):
+        await desk.delivers(1)
+        query(shared_url, "UPDATE stepwell.pgqueuer SET status = 'queued', attempts = 1, queue_manager_id = NULL")
+        while query(shared_url, status) != [("picked",)]:
+            await asyncio.sleep(0.05)
+        await asyncio.sleep(0.2)
+    assert query(shared_url, status) == [("queued",)]
+
+
 async def test_delivery_goes_on_after_its_connection_is_cut(new_desk, shared_url):
     desk = await new_desk()
     async with desk.serving():

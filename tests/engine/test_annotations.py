@@ -4,13 +4,14 @@ import operator
 from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict
 
 import pytest
+import typing_extensions
 from pydantic import BaseModel
 
-from stepwell.agents import create_agent
+from stepwell.agents import AgentState, create_agent
 from stepwell.agents.middleware import before_model
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.func import entrypoint, task
-from stepwell.graph import END, START, StateGraph
+from stepwell.graph import END, START, MessagesState, StateGraph
 from stepwell.types import Command, interrupt
 from tests.agents.support import model
 
@@ -87,6 +88,12 @@ def test_so_may_entrypoints_and_tasks():
 
     assert workflow.invoke([1, 2]) == [3]
 
+    @entrypoint()
+    def nested(rows: list[Sequence]):
+        return rows
+
+    assert nested.get_input_jsonschema()["type"] == "array"
+
 
 def test_so_may_middleware():
     @before_model
@@ -111,3 +118,26 @@ def test_a_frozendict_answers_by_id():
     graph = single(lambda state: {"log": [interrupt("Go?")]}, checkpointer=InMemorySaver())
     [asked] = graph.invoke({}, THREAD)["__interrupt__"]
     assert graph.invoke(Command(resume=frozendict({asked.id: "yes"})), THREAD) == {"log": ["yes"]}
+
+
+def test_an_alias_may_stand_for_what_only_a_type_checker_imports():
+    type Unknown = Sequence
+
+    class Partly(TypedDict):
+        log: Log[Unknown]
+        other: Unknown
+
+    def node(state: Partly) -> Unknown | None:
+        return {"log": [2]}
+
+    assert single(node, Partly).invoke({"log": [1]}) == {"log": [1, 2]}
+
+
+@pytest.mark.parametrize("base", [MessagesState, AgentState])
+def test_the_ready_made_states_mix_with_the_typed_dicts_of_ported_programs(base):
+    class Counted(typing_extensions.TypedDict):
+        count: int
+
+    class Both(base, Counted): ...
+
+    assert single(lambda state: {"count": len(state["messages"])}, Both).invoke({"messages": ["Hi"]})["count"] == 1

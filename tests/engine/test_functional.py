@@ -192,3 +192,16 @@ def test_a_task_is_given_what_its_call_leaves_out():
 
     assert list(workflow.stream("heard", stream_mode="custom")) == ["heard"]
     assert workflow.invoke("heard") == [workflow.store, "passed", "named"]
+
+
+def test_a_task_keeps_its_own_defaults_and_may_take_only_a_config():
+    @task
+    def shop(store="corner", writer=None):
+        return store, callable(writer)
+
+    @task
+    def whose(config):
+        return config["configurable"]["user"]
+
+    workflow = entrypoint()(lambda _: [shop().result(), whose().result()])
+    assert workflow.invoke(0, {"configurable": {"user": "u1"}}) == [("corner", True), "u1"]

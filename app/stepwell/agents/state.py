@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict, get_args, get_origin
+from typing import Annotated, Any, Literal, NotRequired, Required, get_args, get_origin
 
 from langchain_core.messages import AnyMessage
+from typing_extensions import TypedDict  # The kind that LangGraph's users have. The two kinds do not mix.
 
 from stepwell.channels import EphemeralValue
 from stepwell.graph.message import add_messages

@@ -57,10 +57,10 @@ def injected_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
         extras = parameters(function)[1:]
     except ValueError:  # Some builtins have no signature.
         return ()
-    return tuple(p.name for p in extras if p.name in _INJECTED and _accepts_injection(p))
+    return tuple(p.name for p in extras if p.name in _INJECTED and accepts_injection(p))
 
 
-def _accepts_injection(parameter: inspect.Parameter) -> bool:
+def accepts_injection(parameter: inspect.Parameter) -> bool:
     if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
         return False
     expected = _INJECTED[parameter.name]

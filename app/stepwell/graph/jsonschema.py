@@ -1,6 +1,6 @@
 """Describes a state schema to Pydantic and as JSON Schema."""
 
-from typing import Any, NotRequired, Required, TypedDict, cast, get_args, get_origin, get_type_hints
+from typing import Any, ForwardRef, NotRequired, Required, TypedDict, cast, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter, create_model, with_config
 from pydantic.json_schema import GenerateJsonSchema
@@ -25,6 +25,8 @@ def _lenient(annotation: Any, seen: tuple[Any, ...] = ()) -> Any:
         rebuilt: Any = TypedDict(annotation.__name__, marked)  # type: ignore[misc]
         rebuilt.__doc__ = annotation.__doc__
         return with_config(_LENIENT)(rebuilt)
+    if isinstance(annotation, ForwardRef):
+        return Any
     if is_typeddict(annotation):
         return dict[str, Any]
     origin, arguments = get_origin(annotation), get_args(annotation)

@@ -1,8 +1,9 @@
 """State that holds a conversation."""
 
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 from langchain_core.messages import AnyMessage
+from typing_extensions import TypedDict  # The kind that LangGraph's users have. The two kinds do not mix.
 
 from stepwell.channels.messages import REMOVE_ALL_MESSAGES, add_messages, input_message_id
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from types import FunctionType
-from typing import Any, Concatenate, Literal, TypedDict, Union, get_args, get_origin
+from typing import Any, Concatenate, Literal, TypedDict, get_args, get_origin
 
 from langchain_core.runnables import Runnable
 
 from stepwell.engine.action import Action, Dual
 from stepwell.graph.schema import has_fields
-from stepwell.hints import parameters, unaliased
+from stepwell.hints import alternatives, parameters, unaliased
 from stepwell.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy, TracePolicy
 
 __all__ = ["BranchSpec", "Dual", "NodeDefaults", "NodeOptions", "NodeSpec", "StateNode"]
@@ -92,27 +92,20 @@ def _evaluate(annotation: Any, function: Any) -> Any:
         if isinstance(annotation, str):
             annotation = eval(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
         return None if isinstance(annotation, ForwardRef) else unaliased(annotation)
-    except NameError, AttributeError, TypeError, SyntaxError:
+    except NameError, ImportError, AttributeError, TypeError, SyntaxError:
         return None
 
 
 def literals(annotation: Any) -> list[Any]:
-    return [value for part in _alternatives(annotation) if get_origin(part) is Literal for value in get_args(part)]
+    return [value for part in alternatives(annotation) if get_origin(part) is Literal for value in get_args(part)]
 
 
 def command_targets(annotation: Any) -> list[str]:
     """The names in `Command[Literal[...]]`, alone or in a union."""
-    commands = [part for part in _alternatives(annotation) if get_origin(part) is Command]
+    commands = [part for part in alternatives(annotation) if get_origin(part) is Command]
     return [name for command in commands for name in literals(get_args(command)[0])]
 
 
 def router_labels(annotation: Any) -> list[Any]:
     """The labels of a router that is declared to return nothing but literals."""
-    return literals(annotation) if all(get_origin(part) is Literal for part in _alternatives(annotation)) else []
-
-
-def _alternatives(annotation: Any) -> Sequence[Any]:
-    annotation = unaliased(annotation)
-    if get_origin(annotation) is not Union:
-        return [annotation]
-    return [part for member in get_args(annotation) for part in _alternatives(member)]
+    return literals(annotation) if all(get_origin(part) is Literal for part in alternatives(annotation)) else []

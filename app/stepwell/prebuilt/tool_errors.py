@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import ToolException
 from pydantic import ValidationError
 
 from stepwell.errors import GraphBubbleUp, is_invalid_resume
-from stepwell.hints import unaliased
+from stepwell.hints import alternatives
 
 ErrorHandling = bool | str | Callable[..., str] | type[Exception] | tuple[type[Exception], ...]
 
@@ -77,8 +77,7 @@ def _annotated_errors(handler: Callable[..., str]) -> tuple[type[Exception], ...
     first = next(iter(inspect.signature(handler, eval_str=True).parameters.values()), None)
     if first is None or first.annotation in (first.empty, Any, object, BaseException):
         return (Exception,)
-    caught = unaliased(first.annotation)
-    return get_args(caught) or (caught,)
+    return tuple(alternatives(first.annotation))
 
 
 def error_reply(call: Mapping[str, Any] | ToolCall, content: Any) -> ToolMessage:

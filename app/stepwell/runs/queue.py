@@ -50,7 +50,8 @@ class QueueDispatcher(Dispatcher):
         self._queries = _Queries(cast(Any, self._line), _SETTINGS)
         self._enqueue = self._queries.qbq.build_enqueue_query("skip")
         self._name = QueueManagerId(uuid.uuid4())
-        self._held: set[JobId] = set()
+        self._held: dict[JobId, Stored] = {}
+        """As last taken, since PgQueuer ignores a verdict on an earlier attempt."""
         self._verdicts: list[tuple[Stored, float | None]] = []
         self._timers_changed, self._settled = Bell(), Bell()
         bus.listeners.append(self._heard)
@@ -88,15 +89,14 @@ class QueueDispatcher(Dispatcher):
             return []
         # After a late heartbeat, a job that is still in hand comes round again.
         fresh = [stored for stored in found if stored.id not in self._held]
-        self._held.update(stored.id for stored in fresh)
+        self._held.update((stored.id, stored) for stored in found)
         return [
-            Delivery(Job(stored.entrypoint, (stored.payload or b"").decode()), partial(self._settle, stored))
+            Delivery(Job(stored.entrypoint, (stored.payload or b"").decode()), partial(self._settle, stored.id))
             for stored in fresh
         ]
 
-    def _settle(self, stored: Stored, again: float | None) -> None:
-        self._held.discard(stored.id)
-        self._verdicts.append((stored, again))
+    def _settle(self, key: JobId, again: float | None) -> None:
+        self._verdicts.append((self._held.pop(key), again))
         self._settled.ring()
 
     async def _keep_time(self, kinds: list[QueueEntrypoint]) -> None:
