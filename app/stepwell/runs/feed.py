@@ -53,7 +53,7 @@ class Feed:
             known = self._metadata
             if known[0] is not metadata:  # Every token of a message carries the same object.
                 known = self._metadata = (metadata, wire.dumps(metadata))
-            self._add(mode, ns, b"[%b,%b]" % (wire.dumps(message), known[1]))
+            self._add(mode, ns, b"[%b,%b]" % (wire.dumps_briefly(wire.simplify(message)), known[1]))
         elif mode == "events":
             head = _leading_to("data", data)
             self._add(mode, ns, *self._outline(ns, self._redacted(data["data"]), head, b"}", touched=True))

@@ -23,8 +23,8 @@ Path = tuple[str | None, ...]
 
 RARE = 2000
 PROBED = 8
-_BY_LABEL = select(labels.c.owner_id).where(labels.c.label == bindparam("label"))
-_COUNT = select(func.count()).select_from(_BY_LABEL.limit(RARE).subquery())
+OWNERS = select(labels.c.owner_id).where(labels.c.label == bindparam("label"))
+_COUNT = select(func.count()).select_from(OWNERS.limit(RARE).subquery())
 _INSERT = bulk.Insert(labels.c)
 _DELETE = Prepared(delete(labels).where(*(column == bindparam(column.name) for column in labels.c)))
 
@@ -72,15 +72,16 @@ def relabel(connection: Connection, changes: Collection[tuple[str, Labels, Label
     bulk.run(connection, bulk.Commit([relabelling.insertion]))
 
 
-def conditions(connection: Connection, owner_id: ColumnElement[str], wanted: Labels) -> list[ColumnElement[bool]]:
-    """Start from a rare label if there is one. With only common ones, the sort order's index soon fills a page."""
+def rare(connection: Connection, wanted: Labels) -> bytes | None:
+    """The label to start from, if one is rare. With only common ones, the sort order's index soon fills a page."""
+    counts = ((label, connection.execute(_COUNT, {"label": label}).scalar_one()) for label in list(wanted)[:PROBED])
+    return next((label for label, count in counts if count < RARE), None)
+
+
+def conditions(owner_id: ColumnElement[str], wanted: Labels) -> list[ColumnElement[bool]]:
     first, rest = list(wanted)[:PROBED], list(wanted)[PROBED:]
-    rare = next((label for label in first if connection.execute(_COUNT, {"label": label}).scalar_one() < RARE), None)
     found: list[ColumnElement[bool]] = [
-        owner_id.in_(select(labels.c.owner_id).where(labels.c.label == label))
-        if label == rare
-        else exists().where(labels.c.label == label, labels.c.owner_id == owner_id)
-        for label in first
+        exists().where(labels.c.label == label, labels.c.owner_id == owner_id) for label in first
     ]
     if rest:
         held = select(func.count()).where(labels.c.label.in_(rest), labels.c.owner_id == owner_id)

@@ -34,4 +34,6 @@ class Listing(NamedTuple):
         return connection.execute(query).scalar_one()
 
     def _where(self, connection: Connection) -> list[ColumnElement[bool]]:
-        return [*self.conditions, *labels.conditions(connection, self.table.c.id, self.labels)]
+        key, rare = self.table.c.id, labels.rare(connection, self.labels)
+        start = [key.in_(labels.OWNERS.params(label=rare))] if rare else []
+        return [*self.conditions, *start, *labels.conditions(key, self.labels - {rare})]

@@ -1,11 +1,13 @@
 """Reads of threads and runs."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, or_, select
+from sqlalchemy import Connection, Select, bindparam, func, or_, select
 
 from stepwell.checkpoint import queries as checkpoints
+from stepwell.db.dialect import looked_up
 from stepwell.db.prepared import Prepared
 from stepwell.db.schema.runs import OF_RUN, events, request_parts, requests, runs, threads
 from stepwell.runs import labels, payload
@@ -20,7 +22,7 @@ _RUN = Prepared(select(*RUN_COLUMNS).where(runs.c.id == bindparam("id")))
 _RUNS = select(*RUN_COLUMNS, *payload.STORED).where(OF_RUN)
 _RUN_AND_REQUEST = Prepared(_RUNS.where(runs.c.id == bindparam("id")))
 _BY_KEY = select(runs.c.id, runs.c.fingerprint).where(runs.c.idempotency_key == bindparam("key"))
-_VISIBLE = or_(~threads.c.temporary, threads.c.status == "busy")
+_ALL = select(threads).select_from(threads)
 
 
 class ThreadFilter(NamedTuple):
@@ -28,13 +30,24 @@ class ThreadFilter(NamedTuple):
     ids: Sequence[str] | None = None
     status: str | None = None
 
-    def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
-        found = [_VISIBLE, *labels.conditions(connection, threads.c.id, self.labels)]
+    def query(self, connection: Connection) -> Select[*tuple[Any, ...]]:
+        rare = labels.rare(connection, self.labels)
+        query = _labelled(connection.dialect.name).params(label=rare) if rare else _ALL
+        thread = query.selected_columns
+        found = [or_(~thread.temporary, thread.status == "busy"), *labels.conditions(thread.id, self.labels - {rare})]
         if self.ids:
-            found.append(threads.c.id.in_(self.ids))
+            found.append(thread.id.in_(self.ids))
         if self.status:
-            found.append(threads.c.status == self.status)
-        return found
+            found.append(thread.status == self.status)
+        return query.where(*found)
+
+
+@cache
+def _labelled(dialect: str) -> Select[*tuple[Any, ...]]:
+    """The threads that have a label. Given IN, Postgres may walk all the threads instead."""
+    owners = labels.OWNERS.subquery()
+    joined, columns = looked_up(dialect, owners, threads, threads.c.id == owners.c.owner_id)
+    return select(*columns).select_from(joined)
 
 
 def thread(connection: Connection, thread_id: str) -> Thread | None:
@@ -48,14 +61,14 @@ def search_threads(
     names = dict.fromkeys(
         ["id" if sort_by == "thread_id" else sort_by, *(["created_at"] if sort_by == "status" else [])]
     )
-    keys = [threads.c[name] for name in {**names, "id": None}]
-    query = select(threads).where(*wanted.conditions(connection)).limit(limit).offset(offset)
-    return [Thread(*row) for row in connection.execute(query.order_by(*(getattr(key, order)() for key in keys)))]
+    query = wanted.query(connection).limit(limit).offset(offset)
+    keys = [query.selected_columns[name] for name in {**names, "id": None}]
+    rows = connection.execute(query.order_by(*(getattr(key, order)() for key in keys))).all()
+    return [Thread(*row) for row in rows]
 
 
 def count_threads(connection: Connection, wanted: ThreadFilter) -> int:
-    query = select(func.count()).select_from(threads).where(*wanted.conditions(connection))
-    return connection.execute(query).scalar_one()
+    return connection.execute(wanted.query(connection).with_only_columns(func.count())).scalar_one()
 
 
 def stored_bytes(connection: Connection, thread_id: str) -> dict[str, int]:
@@ -67,7 +80,8 @@ def stored_bytes(connection: Connection, thread_id: str) -> dict[str, int]:
 
 
 def thread_ids(connection: Connection, wanted: ThreadFilter) -> Sequence[str]:
-    return connection.scalars(select(threads.c.id).where(*wanted.conditions(connection))).all()
+    query = wanted.query(connection)
+    return connection.scalars(query.with_only_columns(query.selected_columns.id)).all()
 
 
 def run(connection: Connection, run_id: str) -> Run | None:

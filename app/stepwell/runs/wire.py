@@ -25,9 +25,13 @@ def freeze(value: object) -> None:
 
 
 def dumps(value: Any) -> bytes:
+    return memoryview(dumps_briefly(value)).tobytes()
+
+
+def dumps_briefly(value: Any) -> bytes:
+    """Not to be kept, because orjson's result holds on to its whole buffer: 4 KB, or ten times a long text."""
     try:
-        # A copy, because orjson's own result holds on to its whole buffer: 4 KB, or ten times a long text.
-        return memoryview(orjson.dumps(value, _shortcut, OPTIONS)).tobytes()
+        return orjson.dumps(value, _shortcut, OPTIONS)
     except orjson.JSONEncodeError:
         # orjson refuses huge integers, lone surrogates and keys that are not text.
         return json.dumps(plain(value), separators=(",", ":")).encode()
