@@ -3,7 +3,7 @@
 from sqlalchemy import insert
 
 from stepwell.db.schema.runs import threads
-from stepwell.runs import labels, queries
+from stepwell.runs import labels, thread_search
 from stepwell.runs.records import THREAD_FIELDS, Thread, now, thread_values
 from tests.core.test_migrations import on
 
@@ -20,8 +20,8 @@ def test_a_rare_label_is_looked_up_among_common_ones(postgres_url):
 
     def search(connection):
         before = connection.exec_driver_sql(ROWS_READ).scalar_one()
-        wanted = queries.ThreadFilter(labels.containing("thread", {"team": "small"}))
-        found = queries.search_threads(connection, wanted, "created_at", "desc", 100, 0)
+        wanted = thread_search.ThreadFilter(labels.containing("thread", {"team": "small"}))
+        found = thread_search.search_threads(connection, wanted, "created_at", "desc", 100, 0)
         return len(found), connection.exec_driver_sql(ROWS_READ).scalar_one() - before
 
     found, read = on(postgres_url, None, fill, search)

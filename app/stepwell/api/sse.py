@@ -16,7 +16,7 @@ from stepwell.runs.recall import Recall
 from stepwell.settings import Settings
 
 HEARTBEAT = b": heartbeat\n\n"
-WRITE_BYTES = 32 << 10
+WRITE_BYTES = 128 << 10
 OnDisconnect = Callable[[Any], Awaitable[None]]
 
 

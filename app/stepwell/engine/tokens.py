@@ -16,7 +16,7 @@ from stepwell.engine.host import Listener, Namespace
 from stepwell.engine.tracing import Observer
 from stepwell.types import Command
 
-BURST = 64
+BURST = 128
 
 
 def messages_in(value: Any, depth: int = 0) -> Iterator[BaseMessage]:

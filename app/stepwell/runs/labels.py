@@ -24,7 +24,7 @@ Path = tuple[str | None, ...]
 RARE = 2000
 PROBED = 8
 OWNERS = select(labels.c.owner_id).where(labels.c.label == bindparam("label"))
-_COUNT = select(func.count()).select_from(OWNERS.limit(RARE).subquery())
+_COUNT = Prepared(select(func.count()).select_from(OWNERS.limit(RARE).subquery()))
 _INSERT = bulk.Insert(labels.c)
 _DELETE = Prepared(delete(labels).where(*(column == bindparam(column.name) for column in labels.c)))
 
@@ -74,11 +74,13 @@ def relabel(connection: Connection, changes: Collection[tuple[str, Labels, Label
 
 def rare(connection: Connection, wanted: Labels) -> bytes | None:
     """The label to start from, if one is rare. With only common ones, the sort order's index soon fills a page."""
-    counts = ((label, connection.execute(_COUNT, {"label": label}).scalar_one()) for label in list(wanted)[:PROBED])
+    counts = ((label, _COUNT.rows(connection, label=label)[0][0]) for label in list(wanted)[:PROBED])
     return next((label for label, count in counts if count < RARE), None)
 
 
-def conditions(owner_id: ColumnElement[str], wanted: Labels) -> list[ColumnElement[bool]]:
+def conditions(
+    owner_id: ColumnElement[str], wanted: Collection[bytes | ColumnElement[bytes]]
+) -> list[ColumnElement[bool]]:
     first, rest = list(wanted)[:PROBED], list(wanted)[PROBED:]
     found: list[ColumnElement[bool]] = [
         exists().where(labels.c.label == label, labels.c.owner_id == owner_id) for label in first

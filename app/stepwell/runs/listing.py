@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from stepwell.runs import labels
 from stepwell.runs.labels import Labels
-from stepwell.runs.queries import SortOrder
+from stepwell.runs.thread_search import SortOrder
 
 
 class Window(NamedTuple):

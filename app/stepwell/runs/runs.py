@@ -12,7 +12,7 @@ import msgspec
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
-from stepwell.runs import lifecycle, queries, snapshots, wire
+from stepwell.runs import lifecycle, queries, snapshots, thread_search, wire
 from stepwell.runs.access import SERVER, Caller
 from stepwell.runs.admission import Admission
 from stepwell.runs.assistants import Assistants
@@ -124,7 +124,7 @@ class Runs:
 
     async def cancel_all(self, caller: Caller, status: str, action: CancelAction) -> None:
         required = await caller.permit("threads", "search", {"metadata": {}, "status": "busy"})
-        busy = await self._database.read(queries.thread_ids, queries.ThreadFilter(required, status="busy"))
+        busy = await self._database.read(thread_search.thread_ids, thread_search.ThreadFilter(required, status="busy"))
         cancels = (self.cancel(caller, thread_id, action, status=status) for thread_id in busy)
         for outcome in await asyncio.gather(*cancels, return_exceptions=True):
             if outcome and not isinstance(outcome, NotFound):

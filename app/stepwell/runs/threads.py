@@ -12,15 +12,15 @@ from sqlalchemy import Connection, delete
 from stepwell.checkpoint import queries as checkpoints
 from stepwell.checkpoint.rows import Row
 from stepwell.db.schema.runs import events
-from stepwell.runs import labels, lifecycle, queries, snapshots, wire
+from stepwell.runs import labels, lifecycle, queries, snapshots, thread_search, wire
 from stepwell.runs.access import Caller, allowed
 from stepwell.runs.book import Page
 from stepwell.runs.errors import Conflict, NotFound, Unusable
 from stepwell.runs.labels import Labels
-from stepwell.runs.queries import SortOrder, ThreadFilter
 from stepwell.runs.records import Json, Thread, TtlStrategy, now
 from stepwell.runs.services import Services
 from stepwell.runs.showing import SettledValues
+from stepwell.runs.thread_search import SortOrder, ThreadFilter
 
 SCAN_PAGE = 200
 
@@ -135,7 +135,7 @@ class Threads:
         """`query` has `metadata`, `values`, `status` and `ids`."""
         wanted = await self._filter(caller, {**query, "limit": limit, "offset": offset})
         if not query["values"]:
-            return await self._database.read(queries.search_threads, wanted, sort_by, order, limit, offset)
+            return await self._database.read(thread_search.search_threads, wanted, sort_by, order, limit, offset)
         found = []
         async for thread in self._holding(caller, wanted, query["values"], sort_by, order):
             found.append(thread)
@@ -146,7 +146,7 @@ class Threads:
     async def count(self, caller: Caller, query: Json) -> int:
         wanted = await self._filter(caller, {**query, "limit": 0, "offset": 0})
         if not query["values"]:
-            return await self._database.read(queries.count_threads, wanted)
+            return await self._database.read(thread_search.count_threads, wanted)
         return sum([1 async for _ in self._holding(caller, wanted, query["values"], "created_at", "asc")])
 
     async def values(self, caller: Caller, threads: Sequence[Thread]) -> list[Any]:
@@ -185,7 +185,9 @@ class Threads:
     ) -> AsyncIterator[Thread]:
         """States are not indexed, so each thread that passes the other filters is read."""
         required, offset = labels.containing("thread", values), 0
-        while page := await self._database.read(queries.search_threads, wanted, sort_by, order, SCAN_PAGE, offset):
+        while page := await self._database.read(
+            thread_search.search_threads, wanted, sort_by, order, SCAN_PAGE, offset
+        ):
             offset += len(page)
             for thread, state in zip(page, await self.values(caller, page), strict=True):
                 held = {key: state[key] for key in values if key in state} if isinstance(state, dict) else {}
