@@ -6,16 +6,7 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from inspect import Parameter, Signature
-from typing import (
-    Annotated,
-    Any,
-    Protocol,
-    TypedDict,
-    cast,
-    get_args,
-    get_origin,
-    overload,
-)
+from typing import Annotated, Any, Protocol, TypedDict, cast, get_args, get_origin, overload
 
 from langchain_core.runnables import RunnableConfig
 
@@ -31,7 +22,7 @@ from stepwell.engine.state import View
 from stepwell.graph.lowering import lower, retry_policies
 from stepwell.graph.node import signature_types
 from stepwell.graph.state import CompiledStateGraph, StateGraph
-from stepwell.hints import parameters
+from stepwell.hints import known_parameters, parameters
 from stepwell.types import CachePolicy, Checkpointer, RetryPolicy, StateUpdate, TimeoutPolicy
 lazy from stepwell.cache.base import BaseCache
 lazy from stepwell.store.base import BaseStore
@@ -73,7 +64,7 @@ def _adapt(function: Callable[..., Any], call: Callable[..., Any], then: Callabl
 
 def _task_body(function: Callable[..., Any]) -> Callable[..., Any]:
     """Takes a call's arguments as one value. What a node is given by name fills in for what the call leaves out."""
-    declared = parameters(function)
+    declared = known_parameters(function)
     unset = [p for p in declared if p.default is None or p.default is p.empty]
     wanted = [p.name for p in unset if p.name in ("config", "runtime", "store", "writer") and accepts_injection(p)]
     positional = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD] if wanted else []

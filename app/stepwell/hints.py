@@ -11,6 +11,13 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return [*inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values()]
 
 
+def known_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return parameters(function)
+    except ValueError:  # Some builtins have no signature.
+        return []
+
+
 def unaliased(hint: Any) -> Any:
     """What a `type` statement stands for, with its arguments filled in. Any other hint is returned as it is."""
     alias = get_origin(hint) or hint

@@ -205,3 +205,8 @@ def test_a_task_keeps_its_own_defaults_and_may_take_only_a_config():
 
     workflow = entrypoint()(lambda _: [shop().result(), whose().result()])
     assert workflow.invoke(0, {"configurable": {"user": "u1"}}) == [("corner", True), "u1"]
+
+
+def test_a_builtin_with_no_signature_can_be_a_task():
+    largest = task(max)
+    assert entrypoint()(lambda pair: largest(*pair).result()).invoke([1, 2]) == 2

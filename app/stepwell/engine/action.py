@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel, ensure_config
 
 from stepwell.engine.concurrency import in_thread
-from stepwell.hints import parameters, unaliased
+from stepwell.hints import known_parameters, unaliased
 from stepwell.runtime import Runtime
 lazy from stepwell.engine.pregel import Pregel
 
@@ -53,11 +53,7 @@ def injected_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
         code = function.__code__
         if code.co_argcount + code.co_kwonlyargcount < 2:
             return ()
-    try:
-        extras = parameters(function)[1:]
-    except ValueError:  # Some builtins have no signature.
-        return ()
-    return tuple(p.name for p in extras if p.name in _INJECTED and accepts_injection(p))
+    return tuple(p.name for p in known_parameters(function)[1:] if p.name in _INJECTED and accepts_injection(p))
 
 
 def accepts_injection(parameter: inspect.Parameter) -> bool:

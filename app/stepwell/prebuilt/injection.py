@@ -4,7 +4,7 @@ from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Annotated, Any, Self, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Self, cast, get_args, get_origin, get_type_hints
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg
@@ -12,7 +12,7 @@ from langchain_core.tools.base import _DirectlyInjectedToolArg, get_all_basemode
 from pydantic_core import CoreSchema, core_schema
 
 from stepwell.engine.scope import emit
-from stepwell.hints import unaliased
+from stepwell.hints import alternatives
 from stepwell.runtime import ExecutionInfo, Runtime, ServerInfo
 from stepwell.store.base import BaseStore
 from stepwell.types import StreamWriter
@@ -144,16 +144,13 @@ def _parameters(tool: BaseTool) -> dict[str, Any]:
 
 def _markers(hint: Any) -> Iterator[Any]:
     """The classes and `Annotated` metadata of a hint, looking inside `X | None`."""
-    hint = unaliased(hint)
-    origin, args = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        yield from _markers(args[0])
-        yield from args[1:]
-    elif origin is Union:
-        for member in args:
-            yield from _markers(member)
-    else:
-        yield origin or hint
+    for member in alternatives(hint):
+        if get_origin(member) is Annotated:
+            inner, *metadata = get_args(member)
+            yield from _markers(inner)
+            yield from metadata
+        else:
+            yield get_origin(member) or member
 
 
 def _is_a(kind: type, ours: type) -> bool:

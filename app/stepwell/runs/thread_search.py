@@ -1,7 +1,7 @@
 """Finding threads. A statement is compiled once for each shape of filter."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, Select, bindparam, func, or_, select
@@ -32,7 +32,9 @@ def search_threads(
     connection: Connection, wanted: ThreadFilter, sort_by: str, order: SortOrder, limit: int, offset: int
 ) -> list[Thread]:
     given = wanted.parameters(connection)
-    page = _page(connection.dialect.name, tuple(given), "id" if sort_by == "thread_id" else sort_by, order)
+    # A client chooses how many labels there are, and a statement for thousands is too large to keep.
+    prepare = _page if len(wanted.labels) <= labels.PROBED else _page.__wrapped__
+    page = prepare(connection.dialect.name, tuple(given), "id" if sort_by == "thread_id" else sort_by, order)
     return [Thread(*row) for row in page.rows(connection, **given, limit=limit, offset=offset)]
 
 
@@ -56,13 +58,15 @@ def _page(dialect: str, given: tuple[str, ...], sort_by: str, order: SortOrder) 
     return Prepared(query.order_by(*(getattr(query.selected_columns[name], order)() for name in names)))
 
 
-@lru_cache
+@cache
+def _labelled(dialect: str) -> tuple[Any, Any]:
+    """The threads that have a label, and their columns. Given IN, Postgres may walk all the threads."""
+    owners = labels.OWNERS.subquery()
+    return looked_up(dialect, owners, threads, threads.c.id == owners.c.owner_id)
+
+
 def _matching(dialect: str, given: tuple[str, ...]) -> Select[*tuple[Any, ...]]:
-    source: Any = threads
-    thread = threads.c
-    if "label" in given:  # Given IN, Postgres may walk all the threads.
-        owners = labels.OWNERS.subquery()
-        source, thread = looked_up(dialect, owners, threads, threads.c.id == owners.c.owner_id)
+    source, thread = _labelled(dialect) if "label" in given else (threads, threads.c)
     common: list[Any] = [bindparam(name) for name in given if name.startswith("common_")]
     found = [or_(~thread.temporary, thread.status == "busy"), *labels.conditions(thread.id, common)]
     if "ids" in given:
